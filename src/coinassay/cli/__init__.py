@@ -1,0 +1,27 @@
+"""The command line: it parses, calls and prints. Commands import their libraries when run."""
+
+import sys
+
+import typer
+
+from coinassay.cli import data, pbo, run
+from coinassay.errors import CoinassayError
+
+app = typer.Typer(
+    help="Find out whether a deep-RL crypto agent has an edge or only fits its backtest.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(run.app)
+app.add_typer(pbo.app)
+app.add_typer(data.app, name="data")
+
+
+def main() -> None:
+    """Run a command, turning expected failures into a message and an exit code."""
+    try:
+        app()
+    except (CoinassayError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(error.exit_code if isinstance(error, CoinassayError) else 1)
