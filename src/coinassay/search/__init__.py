@@ -1,0 +1,1 @@
+"""The hyperparameter search: proposing trials, and fitting them on workers."""
