@@ -1,0 +1,27 @@
+"""Candles: from exchanges and files, into a store, and onto one time grid."""
+
+from coinassay.data.candles import Candles
+from coinassay.data.joining import load_candles
+from coinassay.data.naming import parse_timeframe, store_name, timeframe_name
+from coinassay.data.quality import CoinHealth, health, health_frame
+from coinassay.data.series import known_at_close, read_series
+from coinassay.data.settings import DataSettings, load, period_rows
+from coinassay.data.store import import_files, write_candles
+
+__all__ = [
+    "Candles",
+    "CoinHealth",
+    "DataSettings",
+    "health",
+    "health_frame",
+    "import_files",
+    "known_at_close",
+    "load",
+    "load_candles",
+    "parse_timeframe",
+    "period_rows",
+    "read_series",
+    "store_name",
+    "timeframe_name",
+    "write_candles",
+]

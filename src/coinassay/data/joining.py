@@ -1,0 +1,98 @@
+"""Putting coins on one time grid."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from coinassay.data.bars import Bars, as_time, bar_length
+from coinassay.data.candles import Candles
+from coinassay.data.naming import time_name, timeframe_name
+from coinassay.data.reading import read_coins
+from coinassay.errors import InputError
+
+MAX_CELLS = 100_000_000  # bars × coins, at 41 bytes each
+
+
+def load_candles(
+    path: Path | str,
+    symbols: Sequence[str] | None = None,
+    timeframe: str | None = None,
+    start: datetime | None = None,
+    end: datetime | None = None,
+) -> Candles:
+    """Read a store, a candle file or a folder of them, and join the coins on time.
+
+    `symbols` picks and orders the coins, `timeframe` resamples them, and only the bars that open
+    in [start, end) are kept.
+    """
+    return join(read_coins([path], symbols, timeframe), start, end)
+
+
+def shared_bar(coins: Mapping[str, Bars]) -> np.timedelta64:
+    """The one bar length of all the coins."""
+    lengths = {name: bar_length(bars.times) for name, bars in coins.items()}
+    longest = max(coins, key=lambda name: len(coins[name]))
+    step = lengths[longest]
+    if step is None:
+        raise InputError(f"{coins[longest].source} has a single bar. At least two are needed.")
+    for name, own in lengths.items():
+        if own and own != step and (len(coins[name]) > 9 or own % step):
+            raise InputError(
+                f"{longest} has {timeframe_name(step)} bars and {name} has {timeframe_name(own)} "
+                "bars. Give a timeframe to resample them all to."
+            )
+        if (coins[name].times[0] - coins[longest].times[0]) % step:
+            raise InputError(
+                f"The bars of {name} (from {time_name(coins[name].times[0])}) open between those "
+                f"of {longest}. Export both in the same time zone."
+            )
+    return step
+
+
+def join(
+    coins: Mapping[str, Bars], start: datetime | None = None, end: datetime | None = None
+) -> Candles:
+    """Join sorted bars on time, as `Candles` describes."""
+    step = shared_bar(coins)
+    bounds = [None if time is None else as_time(time) for time in (start, end)]
+    kept = {name: bars.between(*bounds) for name, bars in coins.items()}
+    for name, bars in kept.items():
+        if not bars:
+            times = coins[name].times
+            raise InputError(
+                f"{name} has no bars in the period asked for: its data runs from "
+                f"{time_name(times[0])} to {time_name(times[-1])}. Change the period, or leave "
+                "the coin out of the symbols."
+            )
+    first = min(bars.times[0] for bars in kept.values())
+    last = max(bars.times[-1] for bars in kept.values())
+    length = int((last - first) // step) + 1
+    if length * len(kept) > MAX_CELLS:
+        raise InputError(
+            f"{time_name(first)} to {time_name(last)} is {length:,} bars of {timeframe_name(step)} "
+            f"for each of {len(kept)} coins, past the limit of {MAX_CELLS:,} in all. Use a "
+            "shorter period, a longer timeframe or fewer coins."
+        )
+    values = np.empty((5, length, len(kept)))
+    traded = np.zeros((length, len(kept)), dtype=bool)
+    for coin, (name, bars) in enumerate(kept.items()):
+        rows = (bars.times - first) // step
+        traded[rows, coin] = True
+        # A period that starts in an outage starts at the close before it.
+        earlier = coins[name].between(None, first).values[3, -1:]
+        closes = np.r_[earlier if len(earlier) else np.nan, bars.values[3]]
+        values[:4, :, coin] = closes[traded[:, coin].cumsum()]
+        values[4, :, coin] = values[3, :, coin] * 0
+        values[:, rows, coin] = _from_closes(bars, closes[:-1]) if bars.adjusted else bars.values
+    times = pd.DatetimeIndex(first + step * np.arange(length), tz="UTC", name="timestamp")
+    return Candles(tuple(kept), times, pd.Timedelta(step), *values, traded)
+
+
+def _from_closes(bars: Bars, previous: np.ndarray) -> np.ndarray:
+    """Filling at a raw open and valuing at an adjusted close would invent profits and losses."""
+    close, volume = bars.values[3:]
+    open_ = np.where(np.isnan(previous), close, previous)
+    return np.stack([open_, np.maximum(open_, close), np.minimum(open_, close), close, volume])

@@ -1,0 +1,88 @@
+"""A series from outside the candles, such as a risk index, and when its values become known."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from coinassay.data.candles import Candles
+from coinassay.data.naming import time_name
+from coinassay.errors import InputError
+from coinassay.tables import Table, plain_name, read_table
+from coinassay.tables.numbers import is_number
+
+_VALUE_NAMES = ("close", "price", "last", "value")
+
+
+def read_series(path: Path | str, column: str | None = None) -> pd.Series:
+    """One column of a file by time (UTC, sorted), without its empty cells.
+
+    The default column is the close or price, or else the only column of numbers.
+    """
+    table = read_table(path)
+    if table.time_column is None:
+        raise InputError(f"{table.path} has no column of times. Name it 'date' or 'timestamp'.")
+    position = _value_column(table) if column is None else table.find(column)
+    times, values = table.times(table.time_column), table.numbers(position, allow_missing=True)
+    rows = pd.DataFrame({"time": times, "value": values}).dropna().drop_duplicates()
+    if rows.empty:
+        raise InputError(f"{table.path} has no values in column {table.names[position]!r}.")
+    if (repeats := rows[rows.duplicated("time")]).size:
+        raise InputError(
+            f"{table.where(repeats.index[0])} gives a second, different value for "
+            f"{time_name(repeats['time'].iloc[0])}. Delete the wrong one."
+        )
+    index = pd.DatetimeIndex(rows["time"], tz="UTC", name="timestamp")
+    return pd.Series(rows["value"].to_numpy(), index, name=table.names[position]).sort_index()
+
+
+def _value_column(table: Table) -> int:
+    names = [plain_name(name) for name in table.names]
+    for name in _VALUE_NAMES:
+        if names.count(name) == 1:
+            return names.index(name)
+    taken = (table.time_column, table.header.clock_column, table.index_column)
+    others = [column for column in range(len(names)) if column not in taken]
+    if len(others) > 1:
+        others = [column for column in others if is_number(table.header.first[column])]
+    if len(others) != 1:
+        raise InputError(
+            f"{table.path} has no one column of values among {', '.join(table.names):.200}. "
+            "Say which to use."
+        )
+    return others[0]
+
+
+def known_at_close(
+    series: pd.Series, candles: Candles, delay: pd.Timedelta | None = None
+) -> np.ndarray:
+    """The latest value that is known at each bar's close, shape (bars,); NaN before the first.
+
+    A value stamped t is known at t + delay. The default delay is one period of the series: a
+    daily close is known when that day ends.
+    """
+    series = series.dropna().sort_index()
+    stamps = pd.DatetimeIndex(pd.to_datetime(series.index, utc=True))
+    if delay is None:
+        known = _period_ends(stamps)
+    elif pd.Timedelta(delay) < pd.Timedelta(0):
+        raise InputError(f"A delay of {delay} would show values before they exist. Use 0 or more.")
+    else:
+        known = stamps + delay
+    closes = (candles.times + candles.bar).as_unit("us")
+    counts = known.as_unit("us").searchsorted(closes, side="right")
+    return np.r_[np.nan, series.to_numpy(np.float64)][counts]
+
+
+def _period_ends(stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    steps = np.diff(stamps.tz_localize(None).to_numpy("datetime64[us]"))
+    if not len(steps):
+        raise InputError("A series with a single value has no period. Give its delay.")
+    usual = np.sort(steps)[(len(steps) - 1) // 2]
+    before, after = np.r_[steps[:1], steps], np.r_[steps, steps[-1:]]
+    # A step a little longer than the last is a longer month, not a gap. Where a daily series
+    # turns hourly, its daily values still take a day.
+    own = np.where(after <= before * 1.2, after, before)
+    own[0] = steps[:2].min() if steps[0] > usual * 1.2 else steps[0]
+    own[-1] = steps[-2:].min()
+    return stamps + pd.to_timedelta(np.maximum(usual, own))

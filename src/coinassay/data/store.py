@@ -1,0 +1,85 @@
+"""The candle store: a folder with one SYMBOL.parquet per coin."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from filelock import FileLock, Timeout
+
+from coinassay.data.bars import Bars, bar_length, merge
+from coinassay.data.candles import COLUMNS, Candles
+from coinassay.data.naming import store_name, timeframe_name
+from coinassay.data.reading import ADJUSTED, read_coins
+from coinassay.errors import InputError
+from coinassay.files import atomic_write
+
+
+def import_files(
+    paths: Iterable[Path | str],
+    folder: Path | str,
+    symbol: str | None = None,
+    timeframe: str | None = None,
+) -> dict[str, Bars]:
+    """Add the candles in files and folders of files to a store, and return what it then holds
+    of those coins. Nothing is written unless every file is sound and agrees with the store.
+    """
+    folder = Path(folder).expanduser()
+    coins = read_coins(paths, timeframe=timeframe, rename=symbol)
+    with writing(folder):
+        for name, bars in coins.items():
+            if stored := read_stored(folder, name):
+                if len(bars) > 9:
+                    check_timeframe(stored, bar_length(bars.times))
+                coins[name] = merge([stored, bars])
+        for name, bars in coins.items():
+            write_bars(folder, name, bars)
+    return coins
+
+
+def write_candles(candles: Candles, folder: Path | str) -> None:
+    """Save the traded bars as a store, replacing any files of the same coins."""
+    times = candles.times.tz_localize(None).to_numpy("datetime64[ms]")
+    with writing(Path(folder)):
+        for coin, symbol in enumerate(candles.symbols):
+            values = np.stack([getattr(candles, name)[:, coin] for name in COLUMNS])
+            bars = Bars(times, values, symbol)[candles.traded[:, coin]]
+            write_bars(Path(folder), store_name(symbol), bars)
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[None]:
+    """Hold a store, since two writers would each drop what the other adds."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A candle store is a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            yield
+    except Timeout:
+        raise InputError(f"Another command is writing to {folder}. Let it finish.") from None
+
+
+def read_stored(folder: Path, name: str) -> Bars | None:
+    path = folder / f"{name}.parquet"
+    return read_coins([path], rename=name)[name] if path.exists() else None
+
+
+def check_timeframe(stored: Bars, step: np.timedelta64 | None) -> None:
+    own = bar_length(stored.times)
+    if own and step and own != step and (len(stored) > 9 or own % step):
+        raise InputError(
+            f"{stored.source} holds {timeframe_name(own)} bars, so {timeframe_name(step)} bars "
+            "cannot be added to it. Use another folder."
+        )
+
+
+def write_bars(folder: Path, name: str, bars: Bars) -> None:
+    """The same bars always give the same bytes."""
+    columns = {"timestamp": pa.array(bars.times, pa.timestamp("ms", "UTC"))}
+    columns |= dict(zip(COLUMNS, bars.values, strict=True))
+    table = pa.table(columns, metadata={ADJUSTED: b"true"} if bars.adjusted else None)
+    with atomic_write(folder / f"{name}.parquet") as file:
+        pq.write_table(table, file, use_dictionary=False)

@@ -1,0 +1,120 @@
+"""Times in any unambiguous spelling. A time without an offset is in UTC."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from coinassay.errors import InputError
+from coinassay.tables.numbers import CellError, is_number, parse_numbers
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TIME = "datetime64[us]"
+_EARLIEST, _LATEST = np.datetime64("1900-01-01"), np.datetime64("2200-01-01")
+_EPOCH_SECONDS = (315_532_800, 4_102_444_800)  # 1980 to 2100, so that no two units overlap
+_SPREADSHEET_DAYS = (29_221, 73_051)  # the same years
+_SPREADSHEET_1970 = 25_569
+_DAY_AND_MONTH = r"^(\d{1,2})[./-](\d{1,2})[./-](\d{4}|\d{2})\b(.*)$"
+_DATE = re.compile(
+    r"^(?:[a-z]{3,9},? )?"  # a weekday
+    r"(?:\d{4}[./-]\d{1,2}[./-]\d{1,2}|\d{8}[t ]\d|\d{1,2}[./-]\d{1,2}[./-]\d{2}"
+    r"|\d{1,2}(?:st|nd|rd|th|\.)?[ -]?[a-z]{3,9}[ ,.-]*\d{2}"
+    r"|[a-z]{3,9}\.? +\d{1,2}(?:st|nd|rd|th)?\b.*\d{4})",
+    re.IGNORECASE,
+)
+_REMEDY = "Write it like 2024-01-31 or 2024-01-31 14:30"
+
+
+def is_date(cell: str) -> bool:
+    """Whether text has the shape of a date with a year, a month and a day."""
+    return len(cell) < 64 and bool(_DATE.match(cell))
+
+
+def parse_time(value: object) -> datetime:
+    """One time from a config or an option: text, a date, a datetime or an epoch number."""
+    text = value.isoformat() if isinstance(value, date) else str(value)
+    try:
+        time = parse_times(pa.chunked_array([[text]]), ".")[0]
+    except CellError as error:
+        raise InputError(f"{error}.") from None
+    return time.item().replace(tzinfo=UTC)
+
+
+def parse_times(cells: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
+    """A column as datetime64[us] in UTC."""
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        times = cells.to_numpy().astype(_TIME)
+    elif is_number(str(cells[0].as_py()).strip()):
+        times = _from_numbers(parse_numbers(cells, decimal))
+    else:
+        times = _from_text(pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null(""))
+    valid = (times >= _EARLIEST) & (times < _LATEST)
+    if not valid.all():
+        row = int(valid.argmin())
+        cell = str(cells[row : row + 1].cast(pa.string())[0].as_py() or "")[:40]
+        problem = f"{cell!r} is not a date" if cell.strip() else "the date is missing"
+        raise CellError(row, f"{problem}. {_REMEDY}")
+    return times
+
+
+def _from_numbers(numbers: np.ndarray) -> np.ndarray:
+    """Epoch times in any unit, which may change within a file; spreadsheet days; 20240131."""
+    if any(1900 <= numbers[0] / 10**digits < 2100 for digits in (4, 8, 10)):
+        return _from_text(pa.chunked_array([[f"{number:.0f}" for number in numbers]]), compact=True)
+    milliseconds = np.full(len(numbers), np.nan)
+    for per_second in (1, 1e3, 1e6, 1e9):
+        fits = (numbers >= _EPOCH_SECONDS[0] * per_second) & (
+            numbers < _EPOCH_SECONDS[1] * per_second
+        )
+        milliseconds[fits] = numbers[fits] / (per_second / 1e3)
+    # A spreadsheet's fraction of a day is only good to the second.
+    fits = (numbers >= _SPREADSHEET_DAYS[0]) & (numbers < _SPREADSHEET_DAYS[1])
+    milliseconds[fits] = np.round((numbers[fits] - _SPREADSHEET_1970) * 86_400) * 1e3
+    return milliseconds.round().astype("datetime64[ms]").astype(_TIME)
+
+
+def _from_text(text: pa.ChunkedArray, compact: bool = False) -> np.ndarray:
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 ten times as fast as pandas
+            return text.cast(pa.timestamp("us", zone)).to_numpy()
+    import pandas as pd
+
+    codes, distinct = pd.factorize(text.to_pandas())
+    spellings = pd.Series(distinct)
+    if not compact:
+        spellings = spellings.where(spellings.map(is_date), "")
+    try:
+        spellings = _year_first(spellings)
+    except CellError as error:
+        raise CellError(np.argmax(codes == error.row), str(error)) from None
+    # pandas gives GMT+9 the POSIX meaning, nine hours behind. People mean ahead.
+    spellings = spellings.str.replace(r"(?:UTC|GMT) ?([+-]\d)", r"\1", regex=True)
+    spellings = spellings.str.replace(r"(\d)-([AP]M)$", r"\1 \2", regex=True)
+    times = pd.to_datetime(spellings, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
+    rest = pd.to_datetime(spellings[times.isna()], format="mixed", utc=True, errors="coerce")
+    return times.fillna(rest.dt.as_unit("us")).dt.tz_localize(None).to_numpy(_TIME)[codes]
+
+
+def _year_first(spellings: "pd.Series") -> "pd.Series":
+    """Rewrite 31/01/2024 and 1/31/24, in the one order that fits the whole column."""
+    parts = spellings.str.extract(_DAY_AND_MONTH).dropna()
+    if parts.empty:
+        return spellings
+    first, second = parts[0].astype(int), parts[1].astype(int)
+    row = parts.index[(first != second).argmax()]
+    short = parts[2].str.len() == 2
+    if short.any() and parts[2].nunique() >= max(first.nunique(), second.nunique()):
+        raise CellError(row, f"the year in {spellings[row]!r} may be first or last. {_REMEDY}")
+    if first.max() <= 12 and second.max() <= 12 and (first != second).any():
+        raise CellError(row, f"{spellings[row]!r} may have the day or the month first. {_REMEDY}")
+    day, month = (0, 1) if (first > 12).sum() > (second > 12).sum() else (1, 0)
+    century = np.where(short, np.where(parts[2] < "70", "20", "19"), "")
+    dates = century + parts[2] + "-" + parts[month].str.zfill(2) + "-" + parts[day].str.zfill(2)
+    rewritten = (dates + parts[3]).where(parts[month].astype(int) <= 12, "")
+    return rewritten.reindex(spellings.index).fillna(spellings)
