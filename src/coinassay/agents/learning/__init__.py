@@ -1,0 +1,5 @@
+"""Training with stable-baselines3: the only part of the package that imports torch."""
+
+from coinassay.agents.learning.models import learn
+
+__all__ = ["learn"]

@@ -1,0 +1,132 @@
+"""Features that users bring: a TA-Lib function, a column of a file, or a Python function."""
+
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, field_validator
+
+from coinassay.data import Candles, known_at_close, read_series
+from coinassay.data.features.builtin import MAX_WINDOW_BARS, call_talib
+from coinassay.data.features.indicator import Indicator, smoothed_warmup
+from coinassay.errors import InputError
+from coinassay.settings import Settings
+
+
+class TalibFeature(Settings):
+    """Any TA-Lib function of a coin's candles."""
+
+    function: str
+    """Its name, such as "ADX"."""
+    parameters: dict[str, int | float] = Field(default_factory=dict)
+    """Its parameters, such as `{ timeperiod = 20 }`."""
+    output: str | None = None
+    """Which of several outputs to use, such as "macdhist"; by default the first."""
+
+    @property
+    def name(self) -> str:
+        parts = [self.function.upper(), *self.parameters.values(), self.output]
+        return "_".join(str(part) for part in parts if part is not None)
+
+    def indicator(self) -> Indicator:
+        import talib
+        from talib import abstract
+
+        if self.function.upper() not in talib.get_functions():
+            raise InputError(f"TA-Lib has no function {self.function!r}. Check its spelling.")
+        function = abstract.Function(self.function)
+        for given, known, kind in (
+            (self.parameters, function.parameters, "parameter"),
+            ([self.output] if self.output else [], function.output_names, "output"),
+        ):
+            if unknown := set(given) - set(known):
+                raise InputError(
+                    f"{self.function} has no {kind} {unknown.pop()!r}. It has: {', '.join(known)}."
+                )
+        # TA-Lib insists on each parameter's own type, and a config may say 2 for 2.0.
+        parameters = {k: type(function.parameters[k])(v) for k, v in self.parameters.items()}
+        function.set_parameters(parameters)
+        if function.lookback < 0:
+            raise InputError(f"TA-Lib refuses {self.parameters} for {self.function}. Change them.")
+        output = function.output_names.index(self.output) if self.output else 0
+        return Indicator(
+            self.name,
+            lambda bars: call_talib(self.function, bars, output, **parameters),
+            function.lookback,
+            smoothed_warmup(function.lookback),
+        )
+
+
+class PythonFeature(Settings):
+    """A function from one coin's candles (a DataFrame) to one value per bar."""
+
+    function: str
+    """Its name in the file at `path`, or "module:name". From Python, the function itself."""
+    path: Path | None = None
+    """The Python file that defines it."""
+    lookback_bars: int = Field(default=500, ge=0, le=MAX_WINDOW_BARS)
+    """How many earlier bars a value needs."""
+
+    @field_validator("function", mode="before")
+    @classmethod
+    def _by_name(cls, function: Any) -> Any:
+        if not callable(function):
+            return function
+        if "<" in getattr(function, "__qualname__", "<"):
+            raise ValueError("a run stores a feature by name: define it with a top-level `def`")
+        return f"{function.__module__}:{function.__qualname__}"
+
+    @property
+    def name(self) -> str:
+        return self.function.rpartition(":")[2]
+
+    def indicator(self) -> Indicator:
+        try:
+            if self.path:
+                function = runpy.run_path(str(self.path))[self.function]
+            else:
+                function = pkgutil.resolve_name(self.function)
+        except Exception as error:
+            raise InputError(
+                f"Could not load the feature {self.function!r} ({error!r}). Give the `path` of a "
+                "Python file and the name of a function in it."
+            ) from error
+        return Indicator(self.name, function, self.lookback_bars, self.lookback_bars)
+
+
+def _duration(text: str) -> pd.Timedelta:
+    # pandas wants a lone "d" in upper case and every other unit in lower case.
+    return pd.Timedelta(re.sub(r"(?<![a-z])d\b", "D", text.lower()))
+
+
+class FileFeature(Settings):
+    """A column of a file with a time column, shown to the agent for every coin."""
+
+    path: Path
+    """The file."""
+    column: str
+    """The column's name."""
+    delay: str
+    """How long after its timestamp a value becomes known, such as "1d" or "15min"."""
+    stationary: bool = False
+    """Set this if the column is a ratio or a change. Otherwise it counts as a price level."""
+
+    @field_validator("delay")
+    @classmethod
+    def _not_early(cls, delay: str) -> str:
+        if not any(map(str.isalpha, delay)) or not _duration(delay) >= pd.Timedelta(0):
+            raise ValueError('give a delay of zero or more with its unit, such as "1d" or "15min"')
+        return delay
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    def values(self, candles: Candles) -> np.ndarray:
+        """The latest value known at each bar's close."""
+        series = read_series(self.path, self.column)
+        return known_at_close(series, candles, _duration(self.delay))

@@ -1,0 +1,67 @@
+"""The [features] section."""
+
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from coinassay.data.features.builtin import builtin_indicator
+from coinassay.data.features.custom import FileFeature, PythonFeature, TalibFeature
+from coinassay.data.features.indicator import Indicator
+from coinassay.settings import Settings
+
+MAX_FEATURES = 200
+
+
+class FeatureSettings(Settings):
+    """Which features are computed, and which of them the agent is shown."""
+
+    names: tuple[str, ...] = ("trend_96", "trend_24", "trend_288", "trend_6")
+    """Built-in features. Of two that correlate, the filter keeps the earlier."""
+    leader: tuple[str, ...] = ("trend_96", "trend_24", "trend_6")
+    """Built-in features that each coin is also shown of the coin that best predicts it."""
+    max_correlation: float = Field(default=0.9, gt=0, le=1)
+    """A feature is dropped if its |r| with one already kept is above this (the paper: 0.6)."""
+    talib: tuple[TalibFeature, ...] = ()
+    """Further TA-Lib functions."""
+    python: tuple[PythonFeature, ...] = ()
+    """Your own Python functions."""
+    files: tuple[FileFeature, ...] = ()
+    """Columns from files, each with the delay after which it is known."""
+
+    @field_validator("names", "leader")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(builtin_indicator(name.lower()).name for name in names))
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        columns = self.columns
+        if not 1 <= len(columns) <= MAX_FEATURES:
+            raise ValueError(f"give 1 to {MAX_FEATURES} features, not {len(columns)}")
+        if repeated := {name for name in columns if columns.count(name) > 1}:
+            raise ValueError(f"two features are called {repeated.pop()!r}; rename or remove one")
+        return self
+
+    @property
+    def builtin(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.names + self.leader))
+
+    @property
+    def custom(self) -> tuple[str, ...]:
+        features = (*self.talib, *self.python, *self.files)
+        return tuple(feature.name for feature in features)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Every computed feature, in the order of `Features.values`."""
+        return self.builtin + self.custom
+
+    def indicators(self) -> list[Indicator]:
+        """The features that are functions of the candles: `columns` without the files."""
+        custom = [feature.indicator() for feature in (*self.talib, *self.python)]
+        return [*map(builtin_indicator, self.builtin), *custom]
+
+    @property
+    def warmup_bars(self) -> int:
+        """Bars that pass before the first one on which an order can fill."""
+        return 1 + max((indicator.warmup_bars for indicator in self.indicators()), default=0)

@@ -1,0 +1,123 @@
+"""Made-up markets, with or without an edge, for demos and controls."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+from coinassay.data.candles import Candles
+from coinassay.errors import InputError
+
+NOISE = 0.003  # standard deviation of a bar's unpredictable log return
+DRIFT = 0.0008  # standard deviation of its predictable part, at strength 1
+
+Shape = tuple[int, int]
+
+
+def _noise(rng: np.random.Generator, shape: Shape, strength: float = 1.0) -> np.ndarray:
+    # Less half the variance, so that holding a coin earns nothing on average.
+    return rng.normal(-(NOISE**2) / 2, NOISE, shape)
+
+
+def _persistent(rng: np.random.Generator, shape: Shape, phi: float) -> np.ndarray:
+    """An AR(1) series per coin, with unit variance from the first row."""
+    shocks = rng.standard_normal(shape)
+    shocks[1:] *= np.sqrt(1 - phi**2)
+    return lfilter([1.0], [1.0, -phi], shocks, axis=0)
+
+
+def _drift(rng: np.random.Generator, shape: Shape, strength: float) -> np.ndarray:
+    return _noise(rng, shape) + strength * DRIFT * _persistent(rng, shape, 0.99)
+
+
+def _regimes(rng: np.random.Generator, shape: Shape, strength: float) -> np.ndarray:
+    switches = np.cumsum(rng.random(shape) < 1 / 200, axis=0) + rng.integers(2, size=shape[1])
+    return _noise(rng, shape) + strength * DRIFT * np.where(switches % 2, 1.0, -1.0)
+
+
+def _reversion(rng: np.random.Generator, shape: Shape, strength: float) -> np.ndarray:
+    mispricing = strength * 0.025 * _persistent(rng, (shape[0] + 1, shape[1]), 0.97)
+    return _noise(rng, shape) + np.diff(mispricing, axis=0)
+
+
+def _leader(rng: np.random.Generator, shape: Shape, strength: float) -> np.ndarray:
+    if shape[1] < 2:
+        raise InputError("A market in which one coin leads another needs at least 2 coins.")
+    returns = _noise(rng, shape)
+    echo_bars = 48
+    echo = np.r_[0.0, np.full(echo_bars, 1.5 * strength * DRIFT / NOISE / np.sqrt(echo_bars))]
+    returns[:, 1::2] += lfilter(echo, [1.0], returns[:, 0 : shape[1] - 1 : 2], axis=0)
+    return returns
+
+
+def _clusters(rng: np.random.Generator, shape: Shape, strength: float) -> np.ndarray:
+    volatility = NOISE * np.exp(0.5 * _persistent(rng, shape, 0.99) - 0.25)
+    shocks = rng.standard_t(4, shape) / np.sqrt(2)
+    return volatility * shocks - volatility**2 / 2
+
+
+def _bull(rng: np.random.Generator, shape: Shape, strength: float) -> np.ndarray:
+    return _noise(rng, shape) + strength * 5e-5
+
+
+LogReturns = Callable[[np.random.Generator, Shape, float], np.ndarray]
+EDGES: dict[str, LogReturns] = {
+    "drift": _drift,
+    "regimes": _regimes,
+    "reversion": _reversion,
+    "leader": _leader,
+}
+NO_EDGE: dict[str, LogReturns] = {"noise": _noise, "clusters": _clusters, "bull": _bull}
+
+
+def generate_market(
+    kind: str, *, bars: int, coins: int = 10, seed: int = 0, strength: float = 1.0
+) -> Candles:
+    """Five-minute candles of one of the kinds in `EDGES` or `NO_EDGE`.
+
+    `strength` multiplies the predictable part. At 1, every edge can be traded after a 0.3% fee.
+    """
+    kinds = EDGES | NO_EDGE
+    if kind not in kinds:
+        raise InputError(f"There is no market of kind {kind!r}. Use one of: {', '.join(kinds)}.")
+    if bars < 2 or coins < 1:
+        raise InputError(f"A market needs at least 2 bars and 1 coin, not {bars} and {coins}.")
+    rng = np.random.default_rng(seed)
+    shape = (bars, coins)
+    close = 100 * np.exp(np.cumsum(kinds[kind](rng, shape, strength), axis=0))
+    open_ = np.vstack([np.full(coins, 100.0), close[:-1]])
+    bar = pd.Timedelta(minutes=5)
+    return Candles(
+        symbols=tuple(f"COIN{coin:0{len(str(coins - 1))}}" for coin in range(coins)),
+        times=pd.date_range("2020-01-01", periods=bars, freq=bar, tz="UTC"),
+        bar=bar,
+        open=open_,
+        high=np.maximum(open_, close) * np.exp(rng.exponential(NOISE / 3, shape)),
+        low=np.minimum(open_, close) * np.exp(-rng.exponential(NOISE / 3, shape)),
+        close=close,
+        volume=rng.lognormal(7.0, 0.5, shape),
+        traded=np.ones(shape, dtype=bool),
+    )
+
+
+def shuffle_candles(candles: Candles, seed: int = 0) -> Candles:
+    """The same bars in a random order, all coins together: real returns, with no edge left.
+
+    A bar keeps its prices relative to the previous close. Bars from before every coin has
+    listed are left out, as is the first, which has no previous close.
+    """
+    first = int(np.isfinite(candles.close).all(axis=1).argmax())
+    order = first + 1 + np.random.default_rng(seed).permutation(len(candles) - first - 1)
+    growth = candles.close[order] / candles.close[order - 1]
+    rescale = candles.close[first] * np.cumprod(growth, axis=0) / candles.close[order]
+    return replace(
+        candles[first + 1 :],
+        open=candles.open[order] * rescale,
+        high=candles.high[order] * rescale,
+        low=candles.low[order] * rescale,
+        close=candles.close[order] * rescale,
+        volume=candles.volume[order],
+        traded=candles.traded[order],
+    )
