@@ -1,3 +1,45 @@
+"""The `pbo` command."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
 
 app = typer.Typer()
+
+
+@app.command()
+def pbo(
+    matrix: Annotated[
+        Path,
+        typer.Argument(
+            help="Returns as CSV, Parquet or .npy, a row a period and a column a trial; or a run."
+        ),
+    ],
+    blocks: Annotated[int, typer.Option(help="S, an even number of blocks up to 24.")] = 14,
+    metric: Annotated[
+        Literal["sharpe", "sortino", "mean", "omega"],
+        typer.Option(help="What trials are ranked by.", case_sensitive=False),
+    ] = "sharpe",
+    benchmark: Annotated[
+        str, typer.Option(help="A column that is no trial but the returns to beat, or cash.")
+    ] = "cash",
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
+) -> None:
+    """Measure the probability of backtest overfitting in anyone's returns."""
+    from coinassay.pbo import diagnose, read_matrix
+
+    calendar = None
+    if matrix.is_dir():
+        matrix, calendar = (
+            matrix / "matrix.parquet",
+            read_matrix(matrix / "matrix_calendar.parquet"),
+        )
+
+    diagnosis = diagnose(read_matrix(matrix), blocks, metric, benchmark, calendar=calendar)
+    if as_json:
+        typer.echo(json.dumps(asdict(diagnosis), indent=2))
+    else:
+        typer.echo(f"{diagnosis}\n\nPBO tests the selection, not the profit: see `coinassay gate`.")

@@ -5,19 +5,20 @@ from numba import njit
 
 from coinassay.metrics import Floats
 from coinassay.pbo.halves import FLAT, HalfSums, Integers, typical_row
+from coinassay.pbo.returns import LARGEST
 
 
 def rank_winners_by_sharpe(
     values: Floats, edges: Integers, masks: Integers
 ) -> tuple[Floats, Floats] | None:
-    """As `ranking.rank_winners`, in one pass over the matrix; None if a sum is not finite."""
+    """As `ranking.rank_winners`, in one pass over the matrix; None if a value is suspect."""
     centre = typical_row(values)
     sums, squares = np.zeros((2, len(edges) - 1, values.shape[1]))
     if values.flags.f_contiguous:
         _sum_columns(_frozen(values.T), edges, centre, sums, squares)
     else:
         _sum_rows(_frozen(np.ascontiguousarray(values)), edges, centre, sums, squares)
-    if not np.isfinite(squares).all():
+    if not ((squares < LARGEST).all() and (np.abs(centre) < LARGEST).all()):
         return None
     rows = np.diff(edges)[:, None].astype(float)
     outcomes, rank_counts = np.empty((4, len(masks))), np.zeros(2 * len(centre) + 1)
@@ -38,12 +39,14 @@ def _sum_rows(
     values: Floats, edges: Integers, centre: Floats, sums: Floats, squares: Floats
 ) -> None:
     for block in range(len(sums)):
-        block_sums, block_squares = sums[block], squares[block]
-        for row in values[edges[block] : edges[block + 1]]:
+        # Two rows at a time halve the traffic to the running sums.
+        start, end = edges[block], edges[block + 1]
+        for row in range(start, end, 2):
+            upper, lower = values[row], values[row + 1] if row + 1 < end else centre
             for trial in range(len(centre)):
-                deviation = row[trial] - centre[trial]
-                block_sums[trial] += deviation
-                block_squares[trial] += deviation * deviation
+                first, second = upper[trial] - centre[trial], lower[trial] - centre[trial]
+                sums[block, trial] += first + second
+                squares[block, trial] += first * first + second * second
 
 
 @njit(cache=True, nogil=True)
@@ -59,7 +62,7 @@ def _sum_columns(
             sums[block, trial], squares[block, trial] = _moments(deviations[: len(rows)])
 
 
-@njit(cache=True, fastmath={"reassoc"})
+@njit(cache=True, forceinline=True, fastmath={"reassoc"})
 def _moments(values: Floats) -> tuple[float, float]:
     total = squares = 0.0
     for index in range(len(values)):
@@ -96,15 +99,14 @@ def _rank_winners(
             _select(scores[side], scores[1 - side], outcomes[:, halves[side]], rank_counts)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, forceinline=True, error_model="numpy")
 def _select(inside: Floats, outside: Floats, outcome: Floats, rank_counts: Floats) -> None:
-    best, tied = inside[0], 0
-    for trial in range(len(inside)):
-        best = max(best, inside[trial])
+    best, tied, first = _largest(inside), 0, len(inside)
     for trial in range(len(inside)):
         tied += inside[trial] == best
+        first = min(first, trial if inside[trial] == best else len(inside))
     score, twice_rank, score_sum, rank_sum = np.nan, 0, 0.0, 0
-    for trial in range(len(inside)):
+    for trial in range(first, first + 1 if tied == 1 else len(inside)):
         if inside[trial] == best:
             if outside[trial] != score:
                 score, twice_rank = outside[trial], 1
@@ -117,3 +119,11 @@ def _select(inside: Floats, outside: Floats, outcome: Floats, rank_counts: Float
     outcome[1] = score_sum / tied
     outcome[2] = rank_sum / (2 * tied)
     outcome[3] = _moments(outside)[0] / len(outside)
+
+
+@njit(cache=True, forceinline=True, fastmath={"nnan", "nsz"})
+def _largest(values: Floats) -> float:
+    largest = values[0]
+    for index in range(len(values)):
+        largest = values[index] if values[index] > largest else largest
+    return largest

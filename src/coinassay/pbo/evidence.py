@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from coinassay.errors import InputError
 from coinassay.metrics import ratio, sharpe
-from coinassay.pbo.returns import Matrix, as_array, refuse_levels, require_finite
+from coinassay.pbo.returns import Matrix, as_frame, refuse_amounts, refuse_levels, require_finite
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,13 +82,12 @@ def matrix_evidence(
     cross_trained
         Whether the returns come from k-fold or combinatorial cross-validation.
     """
-    names = matrix.columns if isinstance(matrix, pd.DataFrame) else None
-    frame = pd.DataFrame(as_array(matrix), getattr(matrix, "axes", [None])[0], names, copy=False)
-    frame = frame.rename(columns=str)
-    refuse_levels(frame)
+    frame = as_frame(matrix)
     trials, reference = split_benchmark(frame, benchmark)
     if trials.empty:
         raise InputError("The matrix holds no trials. It needs a column of returns for each.")
+    refuse_levels(frame)
+    refuse_amounts(frame)
     passive = None
     if reference is not None:
         centred = reference - reference.mean()

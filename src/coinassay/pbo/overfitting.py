@@ -142,13 +142,18 @@ def check_size(rows: int, trials: int, blocks: int) -> None:
             f"{blocks} blocks need at least {2 * blocks} rows, and the matrix has {rows}. Give "
             "more periods or fewer blocks; rows are periods and columns are trials."
         )
-    if trials > MAX_TRIALS:
-        raise InputError(
-            f"The matrix has {trials:,} columns, and the limit is {MAX_TRIALS:,} trials. Check "
-            "that rows are periods and columns are trials."
-        )
+    check_trials(trials)
     if comb(blocks, blocks // 2) * trials > MAX_SCORES:
         raise InputError(
             f"{blocks} blocks allow at most {MAX_SCORES // comb(blocks, blocks // 2):,} trials, "
             f"and the matrix has {trials:,}. Use fewer blocks."
+        )
+
+
+def check_trials(columns: int, besides: int = 0) -> None:
+    """Refuse more trials than the limit, if `besides` of the columns may be something else."""
+    if columns - besides > MAX_TRIALS:
+        raise InputError(
+            f"The matrix has {columns:,} columns, and the limit is {MAX_TRIALS:,} trials. Check "
+            "that rows are periods and columns are trials."
         )

@@ -1,10 +1,72 @@
 """Reading anyone's matrix of returns from a file."""
 
+import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+
+from coinassay.errors import InputError
+from coinassay.pbo.overfitting import check_trials
+from coinassay.pbo.returns import as_frame
+from coinassay.tables import Header, Table, read_table
 
 
 def read_matrix(path: str | Path) -> pd.DataFrame:
-    """Returns from a Parquet file, with a row for each period and a column for each trial."""
-    return pd.read_parquet(path)
+    """Returns from a CSV, Parquet, `.npy` or other table: rows are periods, columns are trials.
+
+    A time column becomes the index and puts the rows in order. Row numbers are dropped, and so is
+    an empty first period, as `pct_change()` leaves one. Unnamed trials count from "0".
+    """
+    table = read_table(path, _every_column)
+    labels = {table.time_column, table.header.clock_column, table.index_column}
+    labels |= _pandas_index(table)
+    trials = [column for column in range(len(table.names)) if column not in labels]
+    if not trials:
+        raise InputError(f"{path} holds no returns. It needs a column for each trial.")
+    values = np.array([table.numbers(column, allow_missing=True) for column in trials]).T
+
+    rows, index = np.arange(len(table)), None
+    if table.time_column is not None:
+        times = table.times(table.time_column)
+        rows = _time_order(table, times)
+        index = pd.DatetimeIndex(times[rows], tz="UTC", name="timestamp")
+        values = values[rows]
+    start = int(np.isnan(values[:1]).all())
+    missing = np.isnan(values[start:])
+    names = [table.names[column] or str(position) for position, column in enumerate(trials)]
+    if missing.any():
+        row, trial = np.unravel_index(missing.argmax(), missing.shape)
+        raise InputError(
+            f"{table.where(rows[start + row])}, column {names[trial]!r}: the return is missing or "
+            "NaN. Drop the rows or trials that are not whole, or write 0 where a trial held cash."
+        )
+    index = None if index is None else index[start:]
+    return as_frame(pd.DataFrame(values[start:], index, names, copy=False))
+
+
+def _every_column(header: Header) -> range:
+    # A wide file is refused before its body is read. A time, a row number and a benchmark are free.
+    check_trials(len(header.names), besides=3)
+    return range(len(header.names))
+
+
+def _pandas_index(table: Table) -> set[int]:
+    """The columns that pandas wrote to a Parquet file as the index, whatever they hold."""
+    try:
+        index = json.loads(table.metadata[b"pandas"])["index_columns"]
+        return {column for column, name in enumerate(table.names) if name in index}
+    except (KeyError, TypeError, ValueError):
+        return set()
+
+
+def _time_order(table: Table, times: np.ndarray) -> np.ndarray:
+    order = np.argsort(times, kind="stable")
+    repeats = np.flatnonzero(times[order[1:]] == times[order[:-1]])
+    if repeats.size:
+        row = order[repeats[0] + 1]
+        raise InputError(
+            f"{table.where(row)} repeats the time {pd.Timestamp(times[row])}. A period counted "
+            "twice would count as twice the evidence: give one row a period, one column a trial."
+        )
+    return order

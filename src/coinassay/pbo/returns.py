@@ -10,6 +10,8 @@ from coinassay.metrics import Floats
 Matrix = pd.DataFrame | ArrayLike
 """Simple returns, with a row for each period and a column for each trial."""
 
+LARGEST = 1e30  # far enough from overflow to sum fourth powers
+
 
 def as_array(matrix: Matrix) -> Floats:
     """The matrix as a two-dimensional array of floats, copied only when it has to be."""
@@ -30,35 +32,55 @@ def as_array(matrix: Matrix) -> Floats:
     return values
 
 
+def as_frame(matrix: Matrix) -> pd.DataFrame:
+    """The matrix as a frame of floats with text for names. An array's count from "0"."""
+    axes = matrix.axes if isinstance(matrix, pd.DataFrame) else ()
+    frame = pd.DataFrame(as_array(matrix), *axes, copy=False)
+    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
+    if not frame.columns.is_unique:
+        name = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"Two columns are named {name}. Give each trial a name of its own.")
+    return frame
+
+
 def require_finite(matrix: Matrix) -> Floats:
     """The matrix as an array, or an error that points at its first missing or infinite value."""
     values = as_array(matrix)
-    finite = np.isfinite(values)
+    finite = (values > -LARGEST) & (values < LARGEST)
     if not finite.all():
         row, column = np.unravel_index(finite.argmin(), finite.shape)
         name = matrix.columns[column] if isinstance(matrix, pd.DataFrame) else column + 1
         raise InputError(
             f"Row {row + 1} of column {name} is {values[row, column]}, and every return must be "
-            "a finite number. Drop the rows or trials that are not whole, or write 0 where a "
-            "trial held cash."
+            f"a finite number below {LARGEST:g}. Drop the rows or trials that are not whole, or "
+            "write 0 where a trial held cash."
         )
     return values
 
 
 def refuse_levels(matrix: pd.DataFrame) -> None:
-    """Refuse prices, equity, running totals and amounts of money passed off as returns."""
-    for name, column in zip(matrix.columns, require_finite(matrix).T, strict=True):
-        if _wanders(column) or np.median(column) > 0.5:
+    """Refuse prices, equity and running totals passed off as returns."""
+    columns = require_finite(matrix).T
+    wandering = [_wanders(column) for column in columns]
+    for name, column, wanders in zip(matrix.columns, columns, wandering, strict=True):
+        # An interest rate wanders too, but it is small and stands beside real returns.
+        is_level = wanders and (all(wandering) or np.abs(column).max() > 0.01)
+        if is_level or column.min() > 0.5:
             raise InputError(
                 f"Column {name} looks like prices, equity or a running total (it goes from "
                 f"{column[0]:.6g} to {column[-1]:.6g}), not returns. Give each period's simple "
                 "return, such as pandas' pct_change() of the equity, with 0.01 for 1%."
             )
-        if column.min() < -1:
-            raise InputError(
-                f"Column {name} holds {column.min():.6g}, a loss of more than everything, so it "
-                "looks like percentages or amounts of money. Give simple returns, with 0.01 for 1%."
-            )
+
+
+def refuse_amounts(matrix: pd.DataFrame) -> None:
+    """Refuse percentages and amounts of money, which can be ranked but not compounded."""
+    worst = matrix.min()
+    if worst.min() < -1:
+        raise InputError(
+            f"Column {worst.idxmin()} holds {worst.min():.6g}, a loss of more than everything, so "
+            "it looks like percentages or money. Give simple returns, with 0.01 for 1%."
+        )
 
 
 def _wanders(column: Floats) -> bool:
@@ -70,5 +92,5 @@ def _wanders(column: Floats) -> bool:
     steps = np.diff(column)
     if np.count_nonzero(steps) < 20:
         return False
-    limit = min(0.5, 60 / len(column))
+    limit = min(0.3, 60 / len(column))
     return bool(steps @ steps < limit * len(column) * column.var())

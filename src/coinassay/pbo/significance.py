@@ -1,15 +1,14 @@
 """Whether a mean return is above zero, when returns are serially correlated and skewed."""
 
 from dataclasses import dataclass
-from math import expm1, isqrt, log1p, sqrt
+from math import expm1, log1p, sqrt
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from coinassay.metrics import Floats
-from coinassay.pbo.halves import block_edges
+from coinassay.pbo.batches import batch_sums, independent_batches
 
-FEWEST_BATCHES = 10
 ROUNDING = 1e-14
 """Returns that vary by less than this differ only in how they were computed."""
 
@@ -37,8 +36,8 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
     When periods train one another's agents, a chance likeness between two of them pays off in
     both. That doubles the variance of the mean, unseen by the returns, so t is divided by √2.
     """
-    sums = _independent_batches(returns - returns.mean())
-    batches = len(sums)
+    batches = independent_batches(returns)
+    sums = batch_sums(returns - returns.mean(), batches)
     if np.ptp(returns) < ROUNDING or not sums.any():
         return MeanTest(0.0, batches - 1)
     t = returns.sum() / (sqrt(batches) * sums.std(ddof=1))
@@ -48,19 +47,3 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
     if t > 0:
         t = max(0.0, min(t, t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6))
     return MeanTest(float(t / sqrt(2) if cross_trained else t), batches - 1)
-
-
-def batch_sums(returns: Floats, batches: int) -> Floats:
-    """The sums over consecutive batches of rows that differ in length by at most one."""
-    return np.add.reduceat(returns, block_edges(len(returns), batches)[:-1], axis=0)
-
-
-def _independent_batches(centred: Floats) -> Floats:
-    """Sums over √T batches, or over fewer and longer ones while neighbours are correlated."""
-    batches = max(isqrt(len(centred)), min(len(centred), FEWEST_BATCHES))
-    while True:
-        sums = batch_sums(centred, batches)
-        correlated = sums[1:] @ sums[:-1] > 1.28 / sqrt(batches) * (sums @ sums)
-        if not correlated or batches < 2 * FEWEST_BATCHES:
-            return sums
-        batches //= 2

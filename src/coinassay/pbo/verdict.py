@@ -18,7 +18,7 @@ class VerdictSettings(Settings):
     significance: float = Field(default=0.05, gt=0, lt=0.5)
     """The one-sided level of the edge test and of the test period's veto."""
     min_position_changes: int = Field(default=30, ge=1)
-    """The fewest changes of position, after each episode's first purchase, that count as trading."""
+    """The fewest changes of position, not counting each episode's first purchase."""
 
 
 class Check(BaseModel):
