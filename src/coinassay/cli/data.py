@@ -1,3 +1,119 @@
+"""`coinassay data`: candles from an exchange or from files, and their health."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+if TYPE_CHECKING:
+    from coinassay.data.bars import Bars
+
+app = typer.Typer(help="Fetch, import and check candles.", no_args_is_help=True)
+
+Store = Annotated[Path, typer.Option("--out", metavar="DIR", help="The candle store to add to.")]
+Resample = Annotated[str | None, typer.Option(help="Resample to this timeframe, like 1h.")]
+
+
+@app.command()
+def fetch(
+    symbols: Annotated[list[str], typer.Argument(help="Pairs, like BTC/USDT ETH/USDT.")],
+    start: Annotated[str, typer.Option(help="The first bar, like 2022-01-06 (UTC).")],
+    out: Store,
+    end: Annotated[str | None, typer.Option(help="Stop before this time, or else now.")] = None,
+    timeframe: Annotated[str, typer.Option(help="The length of a bar.")] = "5m",
+    exchange: Annotated[
+        str, typer.Option(help="A ccxt exchange, or binance-archive for Binance's monthly files.")
+    ] = "binance",
+) -> None:
+    """Download the closed candles that a store lacks. The same command resumes."""
+    from coinassay import data
+
+    pairs = list(dict.fromkeys(" ".join(symbols).replace(",", " ").split()))
+    with fetch_progress() as progress:
+        coins = data.fetch(exchange, pairs, timeframe, start, end, out, progress=progress)
+    for name, coin in coins.items():
+        skipped = f"; {coin.skipped:,} unsound rows were left out" if coin.skipped else ""
+        typer.echo(f"{_holding(name, coin.bars)}; {coin.added:,} are new{skipped}")
+    typer.echo(f"Stored in {out}")
+
+
+@app.command("import")
+def import_(
+    files: Annotated[list[Path], typer.Argument(help="Candle files, or folders of them.")],
+    out: Store,
+    symbol: Annotated[str | None, typer.Option(help="The coin, if the files do not say.")] = None,
+    timeframe: Resample = None,
+) -> None:
+    """Add candles from CSV, JSON, Parquet, Feather or spreadsheet files to a store."""
+    from coinassay.data import import_files
+
+    coins = import_files(files, out, symbol, timeframe)
+    for name, bars in coins.items():
+        typer.echo(_holding(name, bars))
+    if any(bars.adjusted for bars in coins.values()):
+        typer.echo(
+            "The closes are adjusted and the other prices are not, so a run will use the closes "
+            "alone and open each bar at the close before it."
+        )
+    typer.echo(f"Stored in {out}")
+
+
+@app.command()
+def check(
+    path: Annotated[Path, typer.Argument(help="A candle store, a file or a folder of files.")],
+    symbol: Annotated[
+        list[str] | None, typer.Option(help="Only this coin. May be repeated.")
+    ] = None,
+    timeframe: Resample = None,
+) -> None:
+    """Show each coin's coverage, gaps, flat runs and outliers."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from coinassay.data import health, health_frame, load_candles, timeframe_name
+
+    candles = load_candles(path, symbol, timeframe)
+    frame = health_frame(candles)
+    columns = (
+        Column(name, justify="left" if i < 3 else "right", overflow="fold")
+        for i, name in enumerate(frame)
+    )
+    table = Table(*columns, box=None, padding=(0, 0, 0, 1), pad_edge=False)
+    for row in frame.itertuples(index=False):
+        table.add_row(*row)
+    typer.echo(f"{len(candles):,} bars of {timeframe_name(candles.bar)}; times are UTC.\n")
+    Console(markup=False).print(table)
+    notes = [note for coin in health(candles) for note in coin.notes]
+    typer.echo("\n".join(["", *(notes or ["No gaps, flat runs or outliers."])]))
+
+
+@contextmanager
+def fetch_progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A progress bar on standard error for each coin that is being downloaded."""
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress, TaskID
+
+    console = Console(stderr=True)
+    tasks: dict[str, TaskID] = {}
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
+
+        def show(symbol: str, done: int, total: int) -> None:
+            if symbol not in tasks:
+                tasks[symbol] = bars.add_task(escape(symbol))
+                if not console.is_terminal:
+                    typer.echo(f"Fetching {total:,} bars of {symbol}", err=True)
+            bars.update(tasks[symbol], completed=done, total=total)
+
+        yield show
+
+
+def _holding(name: str, bars: "Bars") -> str:
+    from coinassay.data.bars import bar_length
+    from coinassay.data.naming import time_name, timeframe_name
+
+    step = bar_length(bars.times)
+    size = f"{len(bars):,} bars of {timeframe_name(step)}" if step else "1 bar"
+    return f"{name}: {size}, {time_name(bars.times[0])} to {time_name(bars.times[-1])}"

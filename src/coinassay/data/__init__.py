@@ -1,6 +1,7 @@
 """Candles: from exchanges and files, into a store, and onto one time grid."""
 
 from coinassay.data.candles import Candles
+from coinassay.data.fetching import fetch
 from coinassay.data.joining import load_candles
 from coinassay.data.naming import parse_timeframe, store_name, timeframe_name
 from coinassay.data.quality import CoinHealth, health, health_frame
@@ -12,6 +13,7 @@ __all__ = [
     "Candles",
     "CoinHealth",
     "DataSettings",
+    "fetch",
     "health",
     "health_frame",
     "import_files",

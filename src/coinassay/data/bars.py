@@ -1,8 +1,9 @@
 """One coin's bars as they came, with no gap filled: checking, merging and resampling them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from coinassay.errors import InputError
 
 _ROUNDING = 1e-6  # some vendors keep prices as float32
 _MONDAY = np.datetime64("1970-01-05", "ms")
+
+Times = TypeVar("Times", np.ndarray, np.datetime64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Bars:
         return self[first:last]
 
 
-def as_time(time: datetime) -> np.datetime64:
+def as_time(time: datetime | np.datetime64) -> np.datetime64:
     """The type of `Bars.times`. A time without a zone is in UTC."""
     return pd.Timestamp(time).to_datetime64().astype("datetime64[ms]")
 
@@ -51,29 +54,36 @@ def as_step(bar: pd.Timedelta) -> np.timedelta64:
     return bar.to_timedelta64().astype("timedelta64[ms]")
 
 
-def floor_time(times: np.ndarray, step: np.timedelta64) -> np.ndarray:
+def floor_time(times: Times, step: np.timedelta64) -> Times:
     """The open of the bar that holds each time: days start at 00:00 UTC and weeks on Monday."""
     return times - (times - _MONDAY) % step
 
 
-def check_bars(bars: Bars) -> None:
-    """Refuse a bar that no market can have made."""
+def ceil_time(time: np.datetime64, step: np.timedelta64) -> np.datetime64:
+    """The first open of a bar at or after a time."""
+    return time + (_MONDAY - time) % step
+
+
+def faults(bars: Bars) -> Iterator[tuple[str, np.ndarray]]:
+    """Each thing that no market can do, and the bars that do it."""
     open_, high, low, close, volume = bars.values
 
     def outside(price: np.ndarray) -> np.ndarray:
         return (price / (1 + _ROUNDING) > high) | (price < low * (1 - _ROUNDING))
 
-    faults: dict[str, Callable[[], np.ndarray]] = {
-        "a value is missing or NaN": lambda: ~np.isfinite(bars.values).all(axis=0),
-        "a price is not positive": lambda: (bars.values[:4] <= 0).any(axis=0),
-        "the volume is negative": lambda: volume < 0,
-        "the high is below the low": lambda: high < low,
-        "the open is outside the low and the high": lambda: outside(open_),
-        "the close is outside the low and the high": lambda: outside(close) & (not bars.adjusted),
-    }
-    for fault, find in faults.items():
-        if (bad := find()).any():
-            index = int(bad.argmax())
+    yield "a value is missing or NaN", ~np.isfinite(bars.values).all(axis=0)
+    yield "a price is not positive", (bars.values[:4] <= 0).any(axis=0)
+    yield "the volume is negative", volume < 0
+    yield "the high is below the low", high < low
+    yield "the open is outside the low and the high", outside(open_)
+    if not bars.adjusted:
+        yield "the close is outside the low and the high", outside(close)
+
+
+def check_bars(bars: Bars) -> None:
+    for fault, found in faults(bars):
+        if found.any():
+            index = int(found.argmax())
             raise InputError(
                 f"{bars.where(index)}: {fault} ({_describe(bars.values[:, index])}). "
                 "Correct the bar, or delete it to leave a gap."

@@ -1,6 +1,5 @@
 """The [data] section of a config, and the candles and periods that it describes."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
@@ -9,6 +8,7 @@ import pandas as pd
 from pydantic import BeforeValidator, field_validator, model_validator
 
 from coinassay.data.candles import Candles
+from coinassay.data.fetching import Progress, fetch
 from coinassay.data.joining import join, shared_bar
 from coinassay.data.naming import parse_timeframe, store_name, time_name, timeframe_name
 from coinassay.data.reading import read_coins
@@ -54,7 +54,7 @@ class DataSettings(Settings):
     """The length of a bar, like "5m" or "1h". Finer candles are resampled."""
 
     exchange: str | None = None
-    """An exchange to fetch missing candles from into `path`, like "binance"."""
+    """An exchange to fetch missing candles from into `path`, like "binance" or "binance-archive"."""
 
     @field_validator("symbols", mode="before")
     @classmethod
@@ -91,18 +91,36 @@ class DataSettings(Settings):
 def load(
     settings: DataSettings,
     warmup_bars: int | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Candles:
     """The candles of a config, first fetching what is missing if it names an exchange.
 
     They run from `warmup_bars` before training (None: from the first bar) to the end of the test
     period, so a store that grows later gives the same candles.
     """
+    if settings.exchange is not None:
+        _fetch_missing(settings, warmup_bars or 0, progress)
     coins = read_coins([settings.path], settings.symbols, settings.timeframe)
     start = None
     if settings.train and warmup_bars is not None:
         start = settings.train[0] - warmup_bars * pd.Timedelta(shared_bar(coins))
     return join(coins, start, settings.test[1] if settings.test else None)
+
+
+def _fetch_missing(settings: DataSettings, warmup_bars: int, progress: Progress | None) -> None:
+    assert settings.exchange and settings.symbols and settings.timeframe  # checked together
+    assert settings.train and settings.test
+    bar = parse_timeframe(settings.timeframe)
+    fetch(
+        settings.exchange,
+        settings.symbols,
+        settings.timeframe,
+        settings.train[0] - warmup_bars * bar,
+        settings.test[1],
+        settings.path,
+        progress=progress,
+        finer_will_do=True,
+    )
 
 
 def period_rows(settings: DataSettings, candles: Candles) -> tuple[range, range]:

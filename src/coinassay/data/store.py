@@ -16,6 +16,8 @@ from coinassay.data.reading import ADJUSTED, read_coins
 from coinassay.errors import InputError
 from coinassay.files import atomic_write
 
+_LEDGER = b"coinassay.fetched"
+
 
 def import_files(
     paths: Iterable[Path | str],
@@ -35,7 +37,7 @@ def import_files(
                     check_timeframe(stored, bar_length(bars.times))
                 coins[name] = merge([stored, bars])
         for name, bars in coins.items():
-            write_bars(folder, name, bars)
+            write_bars(folder, name, bars, read_ledger(folder, name))
     return coins
 
 
@@ -76,10 +78,17 @@ def check_timeframe(stored: Bars, step: np.timedelta64 | None) -> None:
         )
 
 
-def write_bars(folder: Path, name: str, bars: Bars) -> None:
+def read_ledger(folder: Path, name: str) -> bytes | None:
+    """What `fetch` noted in a coin's file: where it came from, and what has been asked for."""
+    path = folder / f"{name}.parquet"
+    return (pq.read_schema(path).metadata or {}).get(_LEDGER) if path.exists() else None
+
+
+def write_bars(folder: Path, name: str, bars: Bars, ledger: bytes | None = None) -> None:
     """The same bars always give the same bytes."""
     columns = {"timestamp": pa.array(bars.times, pa.timestamp("ms", "UTC"))}
     columns |= dict(zip(COLUMNS, bars.values, strict=True))
-    table = pa.table(columns, metadata={ADJUSTED: b"true"} if bars.adjusted else None)
+    notes = {ADJUSTED: b"true" if bars.adjusted else None, _LEDGER: ledger}
+    table = pa.table(columns, metadata={key: note for key, note in notes.items() if note})
     with atomic_write(folder / f"{name}.parquet") as file:
         pq.write_table(table, file, use_dictionary=False)
