@@ -60,7 +60,7 @@ class SearchSettings(Settings):
     seeds: int = Field(4, ge=0, le=100)
     """Further seeds that the winner is validated with, to measure seed noise. 0 turns it off."""
 
-    space: dict[str, Dimension] = {}
+    space: dict[str, Dimension] = Field(default_factory=dict)
     """The `[agent]` settings to search, each a list of choices or an interval such as
     `{ low = 1e-4, high = 1e-2, log = true }`. Unset: the algorithm's own space, less whatever
     `[agent]` fixes."""

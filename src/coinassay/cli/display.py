@@ -1,0 +1,136 @@
+"""Progress on standard error, and results on standard output. Users' text is never markup."""
+
+import logging
+import shutil
+import textwrap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+from coinassay.errors import CoinassayError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from coinassay.runs import Activity, Run
+
+LOG_SECONDS = 30  # between lines of progress, where there is no terminal to redraw
+SHOWN_NOTES = 10
+
+
+class _Watcher(logging.Handler):
+    """Shows the package's log, and a bar with the time left."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self.bar = Progress(
+            *(BarColumn(), MofNCompleteColumn(), TextColumn("fits{task.description}")),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self.bar.add_task("", visible=False)
+        self._done = 0
+        self._logged = time.monotonic()
+        self._first_fit: tuple[int, float] | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else None
+        self._console.print(record.getMessage(), style=style, soft_wrap=True)
+
+    def advance(self, done: int, planned: int) -> None:
+        now, left = time.monotonic(), ""
+        if done not in (self._done, self._done + 1):  # another run, or one that resumes
+            self._first_fit = None
+            if 0 < done < planned and self._done == 0:
+                self._console.print(f"Resuming with {done:,} fits done.")
+        elif self._first_fit is None:
+            self._first_fit = (done, now) if done > self._done else None  # start-up is no pace
+        elif done > self._first_fit[0] + 2:
+            pace = (now - self._first_fit[1]) / (done - self._first_fit[0])
+            left = f", about {timedelta(seconds=round(pace * (planned - done)))} left"
+        self._done = done % planned
+        self.bar.update(self._task, completed=done, total=planned, description=left, visible=True)
+        if self.bar.disable and now - self._logged > LOG_SECONDS:
+            self._logged = now
+            self._console.print(f"{done:,}/{planned:,} fits{left}")
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[int, int], None]]:
+    """Show what the workflows log, and yield the `progress` function that they take."""
+    logger, watcher = logging.getLogger("coinassay"), _Watcher()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(watcher)
+    try:
+        with watcher.bar:
+            yield watcher.advance
+    except KeyboardInterrupt:
+        raise CoinassayError(
+            "Interrupted. Every finished fit is kept, and the same command resumes."
+        ) from None
+    finally:
+        logger.removeHandler(watcher)
+
+
+def print_run(run: "Run") -> None:
+    """The verdict, the winner and the test period."""
+    verdict, summary = run.verdict, run.summary
+    headline, *reasons = str(verdict).splitlines()
+    typer.echo()
+    typer.secho(_wrapped(headline), bold=True, fg="green" if verdict.accepted else "red")
+    typer.echo("\n".join(map(_wrapped, reasons)))
+    typer.echo()
+    values = ", ".join(
+        f"{name} {value:.3g}" if isinstance(value, float) else f"{name} {value}"
+        for name, value in summary.values.items()
+    )
+    diverged = f" ({summary.diverged} diverged)" if summary.diverged else ""
+    _row("PBO", f"{verdict.pbo:.1%} on the paper's matrix, {verdict.pbo_calendar:.1%} by calendar")
+    _row("Winner", f"{summary.winner} of {summary.attempts}{diverged}: {values}")
+    _row(
+        "Validation",
+        f"{summary.validation_return:+.2%}, Sharpe {summary.score:.2f}; {summary.validation}",
+    )
+    if summary.seed_noise:
+        _row("Seeds", str(summary.seed_noise))
+    for note in summary.data_notes[:SHOWN_NOTES]:
+        _row("Data", note)
+    if len(summary.data_notes) > SHOWN_NOTES:
+        _row("Data", f"{len(summary.data_notes) - SHOWN_NOTES} more notes are in summary.json.")
+    typer.echo()
+    print_backtest(run.backtest, summary.test, run.config.market.initial_cash, "Test")
+    typer.echo(f"\nThe run is in {run.path}")
+
+
+def print_backtest(
+    equity: "pd.DataFrame", activity: "Activity", initial_cash: float, title: str = "Period"
+) -> None:
+    """The agent beside the baselines."""
+    from coinassay.data.naming import time_name
+    from coinassay.workflows.backtest import performance
+
+    times = equity.index
+    end = times[-1] + (times[1] - times[0])
+    _row(title, f"[{time_name(times[0])}, {time_name(end)}), {len(times):,} bars; {activity}")
+    typer.echo(f"{'':26}{'Return':>12}{'Sharpe':>9}{'Drawdown':>10}")
+    for name, (total, sharpe, drawdown) in performance(equity, initial_cash).iterrows():
+        typer.echo(f"{'':12}{name:14}{total:>+12.2%}{sharpe:>9.2f}{drawdown:>10.1%}")
+
+
+def _row(label: str, text: str) -> None:
+    typer.echo(_wrapped(f"{label:12}{text}", indent=12))
+
+
+def _wrapped(line: str, indent: int | None = None) -> str:
+    hanging = 4 * line.startswith(" ") if indent is None else indent
+    width = min(100, max(60, shutil.get_terminal_size((100, 0)).columns))
+    return textwrap.fill(line, width, subsequent_indent=" " * hanging, break_long_words=False)

@@ -1,0 +1,161 @@
+"""Reading a TOML config and `--set` overrides, with messages that name the setting at fault."""
+
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from coinassay.config.model import Config, plain_message
+from coinassay.errors import InputError
+from coinassay.settings import Settings
+
+MAX_BYTES = 1_000_000
+
+
+def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
+    """Read a config file, then apply overrides of the form `section.key=value`.
+
+    Paths in the file are relative to it, and paths in overrides to the working directory.
+    An override with nothing after the `=` returns the setting to its default.
+    """
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, so it is not a config.")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read the config {path}: {error.strerror}. `coinassay init` writes a new one."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Text needs straight quotes, and a path with "
+            "backslashes needs single ones."
+        ) from error
+    return parse_config(table, overrides, folder=path.parent)
+
+
+def parse_config(
+    table: Mapping[str, Any], overrides: Iterable[str] = (), folder: Path = Path()
+) -> Config:
+    """A config from nested dictionaries, whose relative paths start at `folder`."""
+    settings = _tidy(dict(table), Config, folder)
+    for override in overrides:
+        _merge(settings, _tidy(_parse_override(override), Config, Path()))
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        raise InputError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from error
+
+
+def alternatives(annotation: Any) -> Iterator[Any]:
+    """The annotation and every type inside it, such as `Path` in `tuple[Path, ...] | None`."""
+    yield annotation
+    if get_origin(annotation) is not Literal:
+        for argument in get_args(annotation):
+            yield from alternatives(argument)
+
+
+def section_model(annotation: Any) -> type[Settings] | None:
+    """The settings class that a field holds, if any."""
+    classes = (kind for kind in alternatives(annotation) if isinstance(kind, type))
+    return next((kind for kind in classes if issubclass(kind, Settings)), None)
+
+
+def choices(annotation: Any) -> list[Any]:
+    """The literal values that a field allows."""
+    literals = (kind for kind in alternatives(annotation) if get_origin(kind) is Literal)
+    return [choice for literal in literals for choice in get_args(literal)]
+
+
+def _tidy(value: Any, annotation: Any, folder: Path) -> Any:
+    """Respell names and choices as the model does, and make paths absolute."""
+    if isinstance(value, list | tuple):
+        return [_tidy(entry, annotation, folder) for entry in value]
+    if isinstance(value, dict):
+        model = section_model(annotation)
+        fields = model.model_fields if model and get_origin(annotation) is not dict else {}
+        tidied = {}
+        for key, entry in value.items():
+            name = _respell(key, fields)
+            if name in tidied:
+                raise InputError(f"{name} is set twice, once as {key}. Remove one.")
+            tidied[name] = _tidy(entry, fields[name].annotation if name in fields else Any, folder)
+        return tidied
+    if isinstance(value, str | int | Path) and Path in alternatives(annotation):
+        try:
+            return (folder / Path(str(value)).expanduser()).resolve()
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"{value!r} is not a usable path: {error}") from error
+    return _respell(value, choices(annotation)) if isinstance(value, str) else value
+
+
+def _respell(text: str, known: Iterable[Any]) -> str:
+    def bare(word: Any) -> str:
+        return "".join(filter(str.isalnum, str(word))).lower()
+
+    return next((word for word in known if bare(word) == bare(text)), text)
+
+
+def _parse_override(override: str) -> dict[str, Any]:
+    name, equals, text = (part.strip() for part in override.partition("="))
+    if not (name and equals):
+        raise InputError(f"--set {override!r} must look like search.trials=20.")
+    value: Any
+    try:
+        value = tomllib.loads(f"v = {text}")["v"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        # The shell has taken the quotes off a text, or off the texts in a list.
+        is_list = text.startswith("[") and text.endswith("]")
+        value = [entry.strip() for entry in text[1:-1].split(",")] if is_list else text or None
+    if name.endswith("path") and text and not isinstance(value, str):
+        value = text  # a folder may be called 2022-05-01
+    for key in reversed(name.split(".")):
+        value = {key: value}
+    return value
+
+
+def _merge(settings: dict[str, Any], override: dict[str, Any]) -> None:
+    for name, value in override.items():
+        if isinstance(value, dict):
+            if not isinstance(settings.get(name), dict):
+                settings[name] = {}
+            _merge(settings[name], value)
+        elif value is None:
+            settings.pop(name, None)
+        else:
+            settings[name] = value
+
+
+def _explain(error: ErrorDetails) -> str:
+    name = ".".join(str(part) for part in error["loc"] if str(part).strip())
+    if error["type"] == "extra_forbidden":
+        return f"Unknown setting {name}. {_suggest(name)}"
+    if error["type"] == "missing":
+        return f"{name}{'.path' * (name == 'data')} is missing, and has no default."
+    if isinstance(error["input"], dict | Settings):
+        return f"{name}: {plain_message(error)}" if name else plain_message(error)
+    return f"{name} = {str(error['input'])[:200]}: {plain_message(error)}"
+
+
+def _suggest(name: str) -> str:
+    known = list(_names(Config))
+    misplaced = [other for other in known if other.split(".")[-1] == name.split(".")[-1]]
+    if close := misplaced or get_close_matches(name, known, n=1, cutoff=0.75):
+        return f"Did you mean {' or '.join(close)}?"
+    return "`coinassay init` writes a config that lists every setting."
+
+
+def _names(model: type[Settings]) -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield name
+        if section := section_model(field.annotation):
+            yield from (f"{name}.{inner}" for inner in _names(section))

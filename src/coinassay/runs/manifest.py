@@ -1,0 +1,168 @@
+"""What a run was asked to do, and on which data."""
+
+import json
+import sys
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import BaseModel, ConfigDict
+
+from coinassay import metrics
+from coinassay.config import Config
+from coinassay.cv import Split
+from coinassay.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+_LIBRARIES = (
+    *("coinassay", "gymnasium", "numba", "numpy", "optuna", "pandas"),
+    *("stable-baselines3", "TA-Lib", "torch"),
+)
+# These change no fit that is already done. Files are compared by content, not by path.
+_FREE_SETTINGS = ("search.trials", "search.seeds", "data.exchange")
+
+
+class Manifest(BaseModel):
+    """The contents of `manifest.json`. Rows count bars from `first_bar`; ranges are half-open."""
+
+    model_config = ConfigDict(frozen=True)
+
+    format_version: int = FORMAT_VERSION
+    config: Config
+    data_hash: str
+    """Of every candle used: the warm-up, the training period and the test period."""
+    train_hash: str
+    """Of the training period's candles alone."""
+    file_hashes: dict[str, str]
+    """Of every other input file, by the setting that names it."""
+    versions: dict[str, str]
+    precisions: tuple[str, ...] = ()
+    """The number formats that the fits trained in, known once they have run."""
+    symbols: tuple[str, ...]
+    first_bar: datetime
+    bar: timedelta
+    train_rows: tuple[int, int]
+    """Less the features' warm-up."""
+    test_rows: tuple[int, int]
+    purge_bars: int
+    embargo_bars: int
+    price_levels: bool
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise InputError(
+                f"{folder} is not a run: it has no {MANIFEST}. Give the --out of `coinassay run`."
+            )
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format_version"] <= FORMAT_VERSION:
+                return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{path} is damaged, or is not a coinassay manifest. Restore it from a copy, or "
+                f"use another folder. ({' '.join(str(error).split())[:200]})"
+            ) from error
+        raise InputError(
+            f"{folder} has format version {content['format_version']}, from a newer coinassay. "
+            f"This one reads up to version {FORMAT_VERSION}: upgrade it."
+        )
+
+    @property
+    def train(self) -> range:
+        return range(*self.train_rows)
+
+    @property
+    def test(self) -> range:
+        return range(*self.test_rows)
+
+    @property
+    def periods_per_year(self) -> float:
+        return metrics.periods_per_year(self.bar)
+
+    @cached_property
+    def times(self) -> pd.DatetimeIndex:
+        """The open of every row's bar."""
+        first = pd.Timestamp(self.first_bar).tz_convert("UTC")
+        return pd.date_range(first, periods=self.test.stop, freq=self.bar, name="timestamp")
+
+    def period(self, rows: range) -> tuple[pd.Timestamp, pd.Timestamp]:
+        """When `rows` start and end."""
+        return self.times[0] + rows.start * self.bar, self.times[0] + rows.stop * self.bar
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        return self.config.cv.splits(self.train, self.purge_bars, self.embargo_bars)
+
+    @property
+    def seed_splits(self) -> list[int]:
+        """The splits that the winner is fitted on again with further seeds: the first and last."""
+        return sorted({0, len(self.splits) - 1})
+
+    @property
+    def planned_fits(self) -> int:
+        """Every trial on every split, the winner's further seeds, and its retraining."""
+        search = self.config.search
+        return search.distinct_trials * len(self.splits) + search.seeds * len(self.seed_splits) + 1
+
+    def differences(self, other: "Manifest") -> list[str]:
+        """Why `other` cannot continue this run, if it cannot."""
+        old, new = (dict(flatten(each.config.model_dump())) for each in (self, other))
+        changes = [
+            f"{name} was {_shown(old.get(name))} and is now {_shown(new.get(name))}"
+            for name in sorted(old.keys() | new.keys())
+            if old.get(name) != new.get(name)
+            and name not in _FREE_SETTINGS
+            and not (isinstance(old.get(name), Path) and isinstance(new.get(name), Path))
+        ]
+        trials = self.config.search.trials, other.config.search.trials
+        if other.config.search.distinct_trials < self.config.search.distinct_trials and (
+            trials[1] < trials[0]
+        ):
+            changes.append(f"search.trials was {trials[0]} and cannot be lowered to {trials[1]}")
+        changes += [
+            f"the file at {name} has changed"
+            for name, digest in self.file_hashes.items()
+            if other.file_hashes.get(name, digest) != digest
+        ]
+        # Other settings can move the first or last bar, and then say more than the hash does.
+        if not changes and self.data_hash != other.data_hash:
+            changes.append(f"the candles in {other.config.data.path} differ from those it used")
+        return changes
+
+
+def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each setting in a dumped config, under its dotted name."""
+    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, entry in value.items():
+            yield from flatten(entry, f"{name}.{key}" if name else key)
+    else:
+        yield name, value
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def library_versions() -> dict[str, str]:
+    """The versions of Python and of the libraries that results depend on. It imports none."""
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    return {"python": python} | {name: version(name) for name in _LIBRARIES}
+
+
+def version_differences(found: dict[str, str], expected: dict[str, str]) -> str:
+    """The differences as text, empty if none. A build's suffix, as in 2.8.0+cpu, is ignored."""
+    return ", ".join(
+        f"{name} {found.get(name)} instead of {wanted}"
+        for name, wanted in expected.items()
+        if found.get(name, "").partition("+")[0] != wanted.partition("+")[0]
+    )

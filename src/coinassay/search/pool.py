@@ -1,0 +1,152 @@
+"""Worker processes on this machine.
+
+`ProcessPoolExecutor` would not do: one killed worker loses every running fit and can hang the
+pool, and its workers outlive a killed driver. Here each worker has pipes of its own.
+"""
+
+import os
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from coinassay.envs import Market
+from coinassay.errors import CoinassayError
+from coinassay.search.workers import ONE_THREAD, Task
+
+ATTEMPTS = 3
+
+# Ctrl-C reaches the whole process group, and is the driver's to handle.
+_WORKER = (
+    f"import signal; signal.signal({signal.SIGINT:d}, signal.SIG_IGN); "
+    f"from {__name__} import serve; serve()"
+)
+
+
+@contextmanager
+def local_pool(market: Market, scratch: Path, count: int) -> Iterator["Pool"]:
+    """Workers that map one copy of the market from `scratch`, which is removed afterwards."""
+    pool = Pool(scratch, count)
+    try:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        for field in fields(market):
+            np.save(scratch / f"{field.name}.npy", getattr(market, field.name))
+        yield pool
+    finally:
+        pool.close()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+class Pool:
+    """Up to `count` processes, each started when first needed and fed by a thread of its own."""
+
+    def __init__(self, market_folder: Path, count: int) -> None:
+        self._command = [sys.executable, "-P", "-c", _WORKER, str(market_folder)]
+        self._threads = ThreadPoolExecutor(count)
+        self._processes: dict[int, subprocess.Popen] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, task: Task) -> Future:
+        return self._threads.submit(self._run, task)
+
+    def close(self) -> None:
+        """End every worker at once, and drop the tasks that have not finished."""
+        with self._lock:
+            self._closed = True
+            for process in self._processes.values():
+                process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._processes.values():
+            _reap(process)
+
+    def _run(self, task: Task) -> Any:
+        for _ in range(ATTEMPTS):
+            process = self._own_process()
+            assert process.stdin
+            assert process.stdout
+            try:
+                pickle.dump(task, process.stdin)
+                process.stdin.flush()
+                result, error = pickle.load(process.stdout)
+            except (OSError, EOFError, pickle.UnpicklingError):
+                _reap(process)
+                continue
+            if error:
+                raise error
+            return result
+        raise CoinassayError(
+            f"A worker died {ATTEMPTS} times on {task} (exit status {process.returncode}). "
+            "It probably ran out of memory: try fewer --workers."
+        )
+
+    def _own_process(self) -> subprocess.Popen:
+        with self._lock:
+            if self._closed:
+                raise CancelledError
+            process = self._processes.get(threading.get_ident())
+            if process is None or process.returncode is not None:
+                process = self._processes[threading.get_ident()] = subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                )
+            return process
+
+
+def _reap(process: subprocess.Popen) -> None:
+    process.kill()
+    with suppress(OSError), process:  # closes the pipes, and waits
+        pass
+
+
+def serve() -> None:
+    """A worker's life: answer each task on standard input, and exit the moment that it closes."""
+    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not corrupt an answer
+    tasks: SimpleQueue[Task] = SimpleQueue()
+
+    def listen() -> None:
+        with _exit_afterwards():
+            while True:
+                tasks.put(pickle.load(sys.stdin.buffer))
+
+    threading.Thread(target=listen).start()
+    with _exit_afterwards():
+        files = Path(sys.argv[1]).glob("*.npy")
+        market = Market(**{file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in files})
+        while True:
+            task = tasks.get()
+            try:
+                answer = task(market), None
+            except Exception as error:
+                answer = None, error
+            pickle.dump(answer, answers)
+            answers.flush()
+
+
+@contextmanager
+def _exit_afterwards() -> Iterator[None]:
+    """End the whole process, from either thread, in the middle of a fit if need be."""
+    try:
+        yield
+    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        pass  # the driver is gone
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)

@@ -1,0 +1,88 @@
+"""The one interface to a local pool or a cluster, and the loop that keeps it busy."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeVar
+
+import joblib
+import psutil
+
+from coinassay.envs import Market
+from coinassay.errors import InputError
+
+Task = Callable[[Market], Any]
+"""A picklable function of the market alone, so running it again, or elsewhere, changes nothing."""
+
+AnyTask = TypeVar("AnyTask", bound=Task)
+
+# Ten for each of 100 workers. The cap bounds the results that can wait in memory to be saved.
+IN_FLIGHT = 1_000
+
+WORKER_BYTES = 400 * 2**20  # the least that a process with torch and numba needs
+
+# Libraries read these as they load. One thread a fit is both the fastest and reproducible.
+ONE_THREAD = dict.fromkeys(
+    (
+        "OMP_NUM_THREADS",
+        "MKL_NUM_THREADS",
+        "OPENBLAS_NUM_THREADS",
+        "VECLIB_MAXIMUM_THREADS",
+        "NUMBA_NUM_THREADS",
+    ),
+    "1",
+)
+
+
+class Workers(Protocol):
+    """Processes that each hold the market and run one task at a time."""
+
+    def submit(self, task: Task) -> Future:
+        """Run `task(market)`, again if its worker dies."""
+
+
+def check_workers(count: int | None, scheduler: str | None) -> None:
+    """Refuse a choice of workers that cannot work, before anything else is done."""
+    if scheduler is not None and count is not None:
+        raise InputError("--workers counts local processes. Leave it out with --scheduler.")
+    if scheduler is not None and not find_spec("distributed"):
+        raise InputError("--scheduler needs Dask. Install it: pip install 'coinassay[cluster]'")
+    if count is not None and not 1 <= count <= _room():
+        raise InputError(f"--workers is {count}, and this machine has memory for 1 to {_room()}.")
+
+
+def open_workers(
+    market: Market, scratch: Path, count: int | None = None, scheduler: str | None = None
+) -> AbstractContextManager[Workers]:
+    """`count` local processes (by default one a core), or the Dask cluster at `scheduler`."""
+    if scheduler is None:
+        from coinassay.search.pool import local_pool
+
+        return local_pool(market, scratch, count or min(joblib.cpu_count(), _room()))
+    from coinassay.search.cluster import cluster
+
+    return cluster(market, scratch, scheduler)
+
+
+def _room() -> int:
+    return max(1, psutil.virtual_memory().total // WORKER_BYTES)
+
+
+def completed(workers: Workers, tasks: Iterable[AnyTask]) -> Iterator[tuple[AnyTask, Any]]:
+    """Yield each task with its result, in the order that they finish."""
+    waiting = iter(tasks)
+    running: dict[Future, AnyTask] = {}
+    finished: SimpleQueue[Future] = SimpleQueue()
+    while True:
+        for task in islice(waiting, IN_FLIGHT - len(running)):
+            future = workers.submit(task)
+            running[future] = task
+            future.add_done_callback(finished.put)
+        if not running:
+            return
+        future = finished.get()
+        yield running.pop(future), future.result()
