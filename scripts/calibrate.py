@@ -59,18 +59,24 @@ def verdict_and_paper(evidence):
 
 def single_tests(evidence):
     """Whether the textbook deflated Sharpe ratio, and the bootstrap, would each accept alone."""
-    returns, passive = evidence.calendar, evidence.passive
-    ratios, winner = sharpe(returns), returns[evidence.winner]
-    deflated = deflated_sharpe(
-        sharpe(winner),
-        len(winner),
-        trials=evidence.attempts,
-        variance=ratios.var(ddof=1),
-        skew=winner.skew(),
-        kurtosis=winner.kurt() + 3,
-    )
+    returns, passive, winner = evidence.calendar, evidence.passive, evidence.winner
     leads = [returns, returns - passive] if passive.any(axis=None) else [returns]
-    return deflated > 0.95, all(bootstrap_test(lead)[evidence.winner] < 0.05 for lead in leads)
+    return (
+        all(deflated(lead, winner) > 0.95 for lead in leads),
+        all(bootstrap_test(lead)[winner] < 0.05 for lead in leads),
+    )
+
+
+def deflated(returns, winner):
+    best = returns[winner]
+    return deflated_sharpe(
+        sharpe(best),
+        len(best),
+        trials=returns.shape[1],
+        variance=sharpe(returns).var(ddof=1),
+        skew=best.skew(),
+        kurtosis=best.kurt() + 3,
+    )
 
 
 def print_table(title, scenarios, count, seed):

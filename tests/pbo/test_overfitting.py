@@ -1,0 +1,196 @@
+import subprocess
+import sys
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import linregress, rankdata
+
+from coinassay import metrics
+from coinassay.errors import InputError
+from coinassay.pbo import Overfitting, cscv, pbo_by_blocks, pbo_by_trials
+from scripts.moving_averages import strategy_returns
+
+both_engines = pytest.mark.parametrize("compiled", [True, False])
+
+
+def noise(rows, trials, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.01, (rows, trials))
+
+
+def textbook(matrix, blocks, measure=metrics.sharpe):
+    """CSCV as the paper words it: PBO, and the winner's sorted scores in and out of sample."""
+    parts = np.array_split(matrix, blocks)
+    overfitted, inside_scores, outside_scores = [], [], []
+    for chosen in combinations(range(blocks), blocks // 2):
+        inside, outside = (
+            np.array([measure(column.copy()) for column in np.vstack(half).T])
+            for half in (
+                [parts[block] for block in chosen],
+                [parts[block] for block in range(blocks) if block not in chosen],
+            )
+        )
+        winners = inside == inside.max()
+        omega = rankdata(outside)[winners] / (matrix.shape[1] + 1)
+        overfitted.append(np.mean(np.log(omega / (1 - omega)) <= 0))
+        inside_scores.append(inside.max())
+        outside_scores.append(outside[winners].mean())
+    return np.mean(overfitted), sorted(inside_scores), sorted(outside_scores)
+
+
+def assert_textbook(result, expected, tolerance=1e-9):
+    pbo, inside, outside = expected
+    assert result.pbo == pytest.approx(pbo)
+    np.testing.assert_allclose(np.sort(result.in_sample), inside, tolerance, 1e-12)
+    np.testing.assert_allclose(np.sort(result.out_of_sample), outside, tolerance, 1e-12)
+
+
+@both_engines
+def test_two_blocks_worked_by_hand(compiled):
+    # Sharpe ratios are 2, 1, 0 (over √2) on the first block and −2, 3, 1 on the second.
+    matrix = np.array([[1, 0, -1], [3, 2, 1], [-1, 2, 0], [-3, 4, 2]]) / 100
+    result = cscv(matrix, blocks=2, compiled=compiled)
+    assert result.in_sample * 2**0.5 == pytest.approx([2, 3])
+    assert result.out_of_sample * 2**0.5 == pytest.approx([-2, 1])
+    assert result.out_of_sample_mean * 2**0.5 == pytest.approx([2 / 3, 1])
+    assert result.logits == pytest.approx([np.log(1 / 3), 0])
+    assert (result.pbo, result.probability_of_loss) == (1, 0.5)
+
+
+@both_engines
+def test_moving_averages_on_the_sp500(compiled):
+    rules = strategy_returns().drop(columns="index")
+    assert cscv(rules, blocks=10, compiled=compiled).pbo == pytest.approx(24 / 252)
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    rows=st.integers(12, 90),
+    kinds=st.lists(st.sampled_from(["noise", "copy", "cash", "constant", "late"]), min_size=2),
+    blocks=st.sampled_from([2, 4, 6]),
+    seed=st.integers(0, 999),
+)
+def test_agrees_with_the_textbook_in_any_layout_and_column_order(rows, kinds, blocks, seed):
+    matrix = noise(rows, len(kinds), seed)
+    for column, kind in zip(matrix.T, kinds, strict=True):
+        if kind == "copy":
+            column[:] = matrix[:, 0]
+        elif kind == "late":
+            column[: rows * 2 // 3] = 0
+        elif kind != "noise":
+            column[:] = 0.001 * (kind == "constant")
+    expected = textbook(matrix, blocks)
+    for same in (matrix, pd.DataFrame(np.asfortranarray(matrix), copy=False), matrix[:, ::-1]):
+        assert_textbook(cscv(same, blocks), expected)
+        assert_textbook(cscv(same, blocks, compiled=False), expected)
+
+
+@pytest.mark.parametrize(
+    ("metric", "measure"),
+    [
+        ("sortino", metrics.sortino),
+        ("omega", metrics.omega),
+        ("mean", np.mean),
+        (lambda returns: -metrics.max_drawdown(returns),) * 2,
+    ],
+)
+def test_other_metrics(metric, measure):
+    matrix = np.column_stack([noise(101, 6), np.zeros(101)])
+    assert_textbook(cscv(matrix, 6, metric), textbook(matrix, 6, measure))
+
+
+def test_omega_below_one_is_a_loss():
+    assert cscv(noise(200, 4) - 0.005, 4, "omega").probability_of_loss == 1
+
+
+def test_infinite_scores_rank_first_and_fit_no_line():
+    matrix = noise(60, 4)
+    matrix[:, 1] = matrix[:, 2] = np.abs(matrix[:, 2])
+    result = cscv(matrix, 4, "sortino")
+    assert (result.pbo, result.degradation, set(result.ranks)) == (0, None, {3.5})
+
+
+@both_engines
+def test_exact_when_the_mean_dwarfs_the_spread(compiled):
+    matrix = 0.01 + noise(600, 8) * 1e-9
+    assert_textbook(cscv(matrix, 8, compiled=compiled), textbook(matrix, 8), 1e-12)
+
+
+@both_engines
+def test_identical_trials_are_no_selection(compiled):
+    assert cscv(np.tile(noise(500, 1), 37), 8, compiled=compiled).pbo == 1
+
+
+@pytest.mark.parametrize("rows", [1000, 1001])
+def test_uneven_blocks_do_not_leak(rows):
+    pbo = [cscv(noise(rows, 20, seed), 10).pbo for seed in range(200)]
+    assert np.mean(pbo) == pytest.approx(0.5, abs=0.04)
+
+
+def test_the_engines_agree_over_many_chunks():
+    matrix = noise(1003, 70)
+    fast, plain = cscv(matrix), cscv(matrix, compiled=False)
+    assert fast.pbo == plain.pbo
+    np.testing.assert_array_equal(fast.ranks, plain.ranks)
+    line = linregress(plain.in_sample, plain.out_of_sample)
+    assert fast.degradation == pytest.approx((line.slope, line.intercept))
+
+
+@pytest.mark.parametrize(
+    ("chosen", "chance", "order"),
+    [([3, 1], [0, 3], 1), ([2, 2], [0, 3], 2), ([0, 5], [1, 1], None), ([1, 2], [2, 1], None)],
+)
+def test_stochastic_dominance(chosen, chance, order):
+    unused = np.zeros(2)
+    result = Overfitting(0, 2, 2, unused, np.array(chosen, float), unused, np.array(chance, float))
+    assert result.dominance == order
+
+
+def test_sensitivity_to_trials_and_blocks():
+    matrix = noise(20, 7)
+    by_trials = {count: textbook(matrix[:, :count], 6)[0] for count in (2, 5, 7)}
+    assert pbo_by_trials(matrix, 6).to_dict() == pytest.approx(by_trials)
+    by_blocks = {count: textbook(matrix, count)[0] for count in (4, 6, 8, 10)}
+    assert pbo_by_blocks(matrix).to_dict() == pytest.approx(by_blocks)
+
+
+@pytest.mark.parametrize(
+    ("matrix", "options", "message"),
+    [
+        (noise(10, 49), {}, "at least 28 rows"),
+        (noise(100, 1), {}, "at least 2 columns"),
+        (np.zeros(100), {}, "shape"),
+        ([["a", "b"]] * 30, {}, "only numbers"),
+        (noise(100, 3) * 1j, {}, "only numbers"),
+        (noise(100, 3), {"blocks": 7}, "even number"),
+        (noise(100, 3), {"blocks": 0}, "even number"),
+        (noise(100, 3), {"blocks": 26}, "2 to 24"),
+        (np.zeros((48, 3000)), {"blocks": 24}, "at most 2,218 trials"),
+        (np.zeros((30, 20_001)), {}, "limit is 20,000"),
+        (noise(100, 3), {"metric": "calmar"}, "Unknown metric"),
+        (noise(100, 3), {"metric": lambda returns: np.nan, "blocks": 2}, "gave NaN"),
+    ],
+)
+def test_bad_input_is_an_error_and_never_a_pass(matrix, options, message):
+    with pytest.raises(InputError, match=message):
+        cscv(matrix, **options)
+
+
+@both_engines
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e200])
+def test_a_value_that_is_not_finite_is_pointed_out(value, compiled):
+    matrix = pd.DataFrame(noise(100, 3), columns=["a", "b", "c"])
+    matrix.loc[41, "b"] = value
+    with pytest.raises(InputError, match="Row 42 of column b"):
+        cscv(matrix, compiled=compiled)
+
+
+def test_imports_nothing_heavy():
+    code = (
+        "import sys, numpy, coinassay.pbo as pbo; pbo.diagnose(numpy.eye(40));"
+        "print([m for m in ('torch', 'optuna', 'pydantic', 'scipy', 'numba') if m in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
