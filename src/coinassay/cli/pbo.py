@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from coinassay.errors import InputError
+
 app = typer.Typer()
 
 
@@ -33,11 +35,10 @@ def pbo(
 
     calendar = None
     if matrix.is_dir():
-        matrix, calendar = (
-            matrix / "matrix.parquet",
-            read_matrix(matrix / "matrix_calendar.parquet"),
-        )
-
+        folder, matrix = matrix, matrix / "matrix.parquet"
+        if not matrix.exists():
+            raise InputError(f"{folder} is no finished run. Name one, or a file of returns.")
+        calendar = read_matrix(folder / "matrix_calendar.parquet")
     diagnosis = diagnose(read_matrix(matrix), blocks, metric, benchmark, calendar=calendar)
     if as_json:
         typer.echo(json.dumps(asdict(diagnosis), indent=2))

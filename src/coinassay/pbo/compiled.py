@@ -22,8 +22,8 @@ def rank_winners_by_sharpe(
         return None
     rows = np.diff(edges)[:, None].astype(float)
     outcomes, rank_counts = np.empty((4, len(masks))), np.zeros(2 * len(centre) + 1)
-    tables = (HalfSums.of(per_block).tables for per_block in (rows, sums, squares))
-    _rank_winners(masks, centre, *tables, outcomes, rank_counts)
+    rows, sums, squares = (HalfSums.of(per_block).tables for per_block in (rows, sums, squares))
+    _rank_winners(masks, centre, rows, sums, squares, outcomes, rank_counts)
     return outcomes, rank_counts
 
 

@@ -95,7 +95,7 @@ def diagnose(
     """
     frame = as_frame(matrix)
     trials, reference = split_benchmark(frame, benchmark)
-    check_size(*trials.shape, blocks)
+    check_size(len(trials), trials.shape[1], blocks)
     refuse_levels(frame)
     scores = comb(max(blocks, 16), max(blocks, 16) // 2) * trials.shape[1]
     compiled = scores > SCORES_WORTH_COMPILING

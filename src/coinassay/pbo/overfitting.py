@@ -99,10 +99,11 @@ def cscv(
         small matrix in a fresh process.
     """
     values = as_array(matrix)
-    check_size(*values.shape, blocks)
+    rows, trials = values.shape
+    check_size(rows, trials, blocks)
     if not callable(metric) and metric not in BREAK_EVEN:
         raise InputError(f"Unknown metric {metric!r}. Choose from {', '.join(BREAK_EVEN)}.")
-    edges, masks, trials = block_edges(len(values), blocks), half_masks(blocks), values.shape[1]
+    edges, masks = block_edges(rows, blocks), half_masks(blocks)
 
     ranked = None
     if compiled and metric == "sharpe":

@@ -1,6 +1,7 @@
 """Reading anyone's matrix of returns from a file."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,21 @@ from coinassay.errors import InputError
 from coinassay.pbo.overfitting import check_trials
 from coinassay.pbo.returns import as_frame
 from coinassay.tables import Header, Table, read_table
+from coinassay.tables.numbers import MISSING
 
 
 def read_matrix(path: str | Path) -> pd.DataFrame:
     """Returns from a CSV, Parquet, `.npy` or other table: rows are periods, columns are trials.
 
-    A time column becomes the index and puts the rows in order. Row numbers are dropped, and so is
-    an empty first period, as `pct_change()` leaves one. Unnamed trials count from "0".
+    A time column becomes the index and puts the rows in order. Row numbers and columns of
+    remarks are dropped, and so is an empty first period, as `pct_change()` leaves one. Unnamed
+    trials count from "0".
     """
     table = read_table(path, _every_column)
     labels = {table.time_column, table.header.clock_column, table.index_column}
     labels |= _pandas_index(table)
     trials = [column for column in range(len(table.names)) if column not in labels]
+    trials = [column for column in trials if not _holds_remarks(table, column)]
     if not trials:
         raise InputError(f"{path} holds no returns. It needs a column for each trial.")
     values = np.array([table.numbers(column, allow_missing=True) for column in trials]).T
@@ -58,6 +62,15 @@ def _pandas_index(table: Table) -> set[int]:
         return {column for column, name in enumerate(table.names) if name in index}
     except (KeyError, TypeError, ValueError):
         return set()
+
+
+def _holds_remarks(table: Table, column: int) -> bool:
+    """Whether a column has words and no digits. A failed trial's NaN or #REF! is no remark."""
+    if re.search(r"\d", table.header.first[column]):
+        return False
+    cells = [cell.casefold() for cell in table.categories(column)[0]]
+    words = (cell for cell in cells if cell not in MISSING and not re.match(r"#|[-+]?inf", cell))
+    return any(words) and not re.search(r"\d", "".join(cells))
 
 
 def _time_order(table: Table, times: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """What counts as a matrix of returns."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -7,7 +9,7 @@ from numpy.typing import ArrayLike
 from coinassay.errors import InputError
 from coinassay.metrics import Floats
 
-Matrix = pd.DataFrame | ArrayLike
+Matrix: TypeAlias = pd.DataFrame | ArrayLike
 """Simple returns, with a row for each period and a column for each trial."""
 
 LARGEST = 1e30  # far enough from overflow to sum fourth powers
