@@ -18,31 +18,31 @@ class AgentSettings(Settings):
     """The stable-baselines3 algorithm."""
     network: Literal["shared", "joint"] = "shared"
     """One network applied to each coin in turn, or one that sees every coin (the paper)."""
-    width: int = Field(default=32, ge=1, le=8192)
+    width: int = Field(default=16, ge=1, le=8192)
     """Units in each of the two hidden ReLU layers."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000_000)
     """Market steps in a fit. By default, as many as give 400,000 transitions."""
-    learning_rate: float = Field(default=3e-3, gt=0)
+    learning_rate: float = Field(default=5e-3, gt=0)
     """Adam's step size at the start."""
     anneal: bool = True
     """Whether the learning rate falls linearly to zero over the fit."""
     batch_size: int = Field(default=1024, ge=2, le=262_144)
     """Transitions in each gradient step. A shared network gets one per coin from each step."""
-    rollout_size: int = Field(default=10_240, ge=2, le=10_000_000)
+    rollout_size: int = Field(default=5120, ge=2, le=10_000_000)
     """Transitions collected between updates."""
-    environments: int = Field(default=320, ge=1, le=65_536)
+    environments: int = Field(default=160, ge=1, le=65_536)
     """Transitions collected at once, from episodes that run side by side."""
     episode_steps: int = Field(default=512, ge=1)
     """The most steps in a training episode, which starts from cash on a random bar."""
-    gamma: float = Field(default=0.95, gt=0, le=1)
+    gamma: float = Field(default=0.97, gt=0, le=1)
     """The discount per step."""
     reward_scale: float = Field(default=0.3, gt=0)
     """The size to which a full position's typical gain or loss in one step is scaled."""
-    exploration: float = Field(default=0.4, gt=0)
+    exploration: float = Field(default=1.0, gt=0)
     """The standard deviation of the action noise: fixed for TD3, initial for PPO and SAC."""
-    epochs: int = Field(default=3, ge=1, le=1000)
+    epochs: int = Field(default=2, ge=1, le=1000)
     """PPO: passes over each rollout."""
-    gae_lambda: float = Field(default=0.8, ge=0, le=1)
+    gae_lambda: float = Field(default=0.9, ge=0, le=1)
     """PPO: how far ahead advantages look before they trust the critic."""
     replay_ratio: Annotated[float, Field(gt=0, le=10_000)] | Literal["buffer"] = 3.0
     """TD3 and SAC: samples per new transition, or the whole "buffer" per rollout (the paper)."""
@@ -73,11 +73,10 @@ class Recipe(Settings):
 def default_space(algorithm: str) -> dict[str, list[Any]]:
     """The choices that a search draws from when its config has no [search.space]."""
     space: dict[str, list[Any]] = {
-        "learning_rate": [1e-3, 2e-3, 3e-3, 5e-3],
-        "gamma": [0.9, 0.95, 0.97],
+        "learning_rate": [4e-3, 6e-3, 1e-2],
+        "gamma": [0.95, 0.97, 0.98],
         "width": [16, 32],
-        "exploration": [0.3, 0.4, 0.5],
     }
     if algorithm == "ppo":
-        return space | {"gae_lambda": [0.7, 0.8, 0.9]}
-    return space | {"tau": [0.03, 0.05, 0.1]}
+        return space | {"exploration": [0.8, 1.0, 1.3], "gae_lambda": [0.8, 0.9]}
+    return space | {"exploration": [0.5, 0.7, 1.0], "tau": [0.05, 0.1]}

@@ -22,8 +22,8 @@ def train(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) ->
     actor = learn(env, recipe.agent, recipe.agent.transitions(market.coins), learner_seed)
     weights = {}
     for name, layer in zip(LAYERS, actor.linears, strict=False):
-        weights[f"{name}.weight"] = layer.weight.numpy(force=True).copy()
-        weights[f"{name}.bias"] = layer.bias.numpy(force=True).copy()
+        weights[f"{name}.weight"] = layer.weight.numpy(force=True).copy(order="C")
+        weights[f"{name}.bias"] = layer.bias.numpy(force=True).copy(order="C")
     if not all(np.isfinite(array).all() for array in weights.values()):
         raise DivergedError("Training ended with NaN weights. Try a lower learning rate.")
     return Agent(recipe, scaler, weights, precision=str(actor.dtype).removeprefix("torch."))

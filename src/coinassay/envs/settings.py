@@ -27,7 +27,7 @@ class MarketSettings(Settings):
     """No buy takes a coin above this share of the equity. By default, twice an equal share."""
     trade_size: float | None = Field(default=None, gt=0, le=1)
     """The share of the equity that a change of ±1 trades. By default, `max_weight`."""
-    no_trade_band: float = Field(default=0.5, ge=0, lt=1)
+    no_trade_band: float = Field(default=0.7, ge=0, lt=1)
     """A trade below this share of the largest one is left out, unless it closes the position."""
     unaffordable: Literal["scale", "skip"] = "scale"
     """Buys that exceed the cash shrink together, or are skipped in the coins' order (the paper)."""

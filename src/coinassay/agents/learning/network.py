@@ -13,19 +13,27 @@ from torch.optim.adam import adam
 _relu_backward = torch.ops.aten.threshold_backward.default
 
 
+def _shaped_like(part: Tensor, flat: Tensor) -> Tensor:
+    # Matrix products are up to four times as fast when their result's contiguous side fills
+    # whole vector registers, and a layer's width does where its number of inputs may not.
+    if part.ndim == 2 and len(part) % 16 == 0:
+        return flat.view(part.shape[::-1]).T
+    return flat.view_as(part)
+
+
 class Parameters:
     """Moves parameters and their gradients into one flat tensor each, and optimises that."""
 
     def __init__(self, parameters: Iterable[Tensor], eps: float = 1e-8) -> None:
         parts = list(parameters)
-        self.values = nn.utils.parameters_to_vector(parts).detach()
-        self.gradient = torch.zeros_like(self.values)
         sizes = [part.numel() for part in parts]
+        self.values = parts[0].new_zeros(sum(sizes))
+        self.gradient = torch.zeros_like(self.values)
         for part, values, gradient in zip(
             parts, self.values.split(sizes), self.gradient.split(sizes), strict=True
         ):
-            part.data = values.view_as(part)
-            part.grad = gradient.view_as(part)
+            part.data = _shaped_like(part, values).copy_(part.data)
+            part.grad = _shaped_like(part, gradient)
         self._moments = [torch.zeros_like(self.values)], [torch.zeros_like(self.values)]
         self._steps = [self.values.new_zeros(())]
         self._eps = eps

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
 from coinassay.data.features.builtin import COIN_UNITS
 from coinassay.data.features.settings import FeatureSettings
@@ -56,10 +57,9 @@ class Scaler:
 
         # A ratio has one scale for all coins, so that a shared network can weigh it against fees.
         by_coin = np.isin(settings.columns, COIN_UNITS + settings.custom)
-        centre, spread = (
-            np.where(by_coin, each, pooled)
-            for each, pooled in zip(_moments(sample, 0), _moments(sample, (0, 1)), strict=True)
-        )
+        each = _moments(sample.reshape(len(rows), -1)).reshape(2, coins, -1)
+        pooled = _moments(sample.reshape(len(rows) * coins, -1))[:, None]
+        centre, spread = np.where(by_coin, each, pooled)
         columns = np.array(own + borrowed, dtype=np.int64)
         is_borrowed = np.arange(len(columns)) >= len(own)
         sources = np.where(is_borrowed, leaders[:, None], np.arange(coins)[:, None])
@@ -70,7 +70,7 @@ class Scaler:
             sources=sources,
             centre=centre[sources, columns],
             spread=spread[sources, columns] * (led[:, None] | ~is_borrowed),
-            prices=_moments(np.where(close[rows] > 0, close[rows], np.nan), 0)[0],
+            prices=_moments(np.where(close[rows] > 0, close[rows], np.nan))[0],
         )
 
 
@@ -94,17 +94,28 @@ def correlations(sample: np.ndarray) -> np.ndarray:
     return products / np.maximum(np.outer(norms, norms), 1e-300)
 
 
-def _moments(sample: np.ndarray, axis: int | tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Mean and standard deviation of the known values; both 0 where there are none."""
-    known = ~np.isnan(sample)
-    count = np.maximum(known.sum(axis), 1)
-    mean = np.where(known, sample, 0).sum(axis, dtype=np.float64) / count
-    return mean, np.sqrt(np.square(np.where(known, sample - mean, 0)).sum(axis) / count)
+@njit(cache=True)
+def _moments(table: np.ndarray) -> np.ndarray:
+    """The mean and standard deviation of each column's known values; 0 where there are none."""
+    count, mean, squares = np.zeros((3, table.shape[1]))
+    for row in table:
+        for column, value in enumerate(row):
+            if not np.isnan(value):
+                count[column] += 1
+                step = value - mean[column]
+                mean[column] += step / count[column]
+                squares[column] += step * (value - mean[column])
+    return np.stack((mean, np.sqrt(squares / np.maximum(count, 1))))
 
 
 def _standardise(sample: np.ndarray) -> np.ndarray:
-    mean, deviation = _moments(sample, 0)
-    return np.where(np.isnan(sample), 0, sample - mean) / np.where(deviation > 0, deviation, np.inf)
+    """Scores along the first axis, with 0 for what is unknown or constant."""
+    table = sample.reshape(len(sample), -1)
+    mean, deviation = _moments(table)
+    scores = table - mean
+    scores /= np.where(deviation > 0, deviation, np.inf)
+    scores[np.isnan(scores)] = 0
+    return scores.reshape(sample.shape)
 
 
 def _uncorrelated(matrix: np.ndarray, candidates: list[int], limit: float) -> list[int]:

@@ -15,11 +15,11 @@ MAX_FEATURES = 200
 class FeatureSettings(Settings):
     """Which features are computed, and which of them the agent is shown."""
 
-    names: tuple[str, ...] = ("trend_96", "trend_24", "trend_288", "trend_6")
+    names: tuple[str, ...] = ("trend_96", "trend_24", "trend_288", "trend_6", "return_1")
     """Built-in features. Of two that correlate, the filter keeps the earlier."""
-    leader: tuple[str, ...] = ("trend_96", "trend_24", "trend_6")
+    leader: tuple[str, ...] = ("trend_96", "trend_24", "trend_6", "return_3", "return_12")
     """Built-in features that each coin is also shown of the coin that best predicts it."""
-    max_correlation: float = Field(default=0.9, gt=0, le=1)
+    max_correlation: float = Field(default=0.95, gt=0, le=1)
     """A feature is dropped if its |r| with one already kept is above this (the paper: 0.6)."""
     talib: tuple[TalibFeature, ...] = ()
     """Further TA-Lib functions."""
