@@ -1,0 +1,1 @@
+"""`coinassay reproduce`: the studies of Gort et al. (2022), and their tables and figures."""
