@@ -1,0 +1,1 @@
+"""The tables and figures of Gort et al. (2022), with the published numbers beside ours."""
