@@ -8,6 +8,7 @@ from numba import njit
 
 from coinassay.data.features.builtin import COIN_UNITS
 from coinassay.data.features.settings import FeatureSettings
+from coinassay.errors import InputError
 
 SAMPLE_CELLS = 250_000  # bars × coins; beyond this, more rows no longer change the estimates
 LEADER_T = 4.0  # a coin leads another only with a t-statistic above this
@@ -23,6 +24,17 @@ class Scaler:
     centre: np.ndarray  # (coins, inputs)
     spread: np.ndarray  # (coins, inputs); 0 turns the input off
     prices: np.ndarray  # (coins,): mean close, the unit of the paper's state
+
+    def __post_init__(self) -> None:
+        # Compiled code indexes with these unchecked, and they may come from a file.
+        coins, inputs = shape = len(self.prices), len(self.names)
+        shapes = {self.sources.shape, self.centre.shape, self.spread.shape}
+        if (
+            (shapes, self.columns.shape) != ({shape}, (inputs,))
+            or np.any((self.sources < 0) | (self.sources >= coins))
+            or np.any(self.columns < 0)
+        ):
+            raise InputError(f"The scaler's arrays do not fit {coins} coins and {inputs} inputs.")
 
     @classmethod
     def blind(cls, coins: int) -> "Scaler":

@@ -1,0 +1,195 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import talib
+from pydantic import ValidationError
+
+from coinassay.data.candles import COLUMNS
+from coinassay.data.features import PAPER_FEATURES, FeatureSettings, Scaler, compute_features
+from coinassay.data.generated import generate_market
+from coinassay.errors import InputError
+
+CANDLES = generate_market("noise", bars=2000, coins=2)
+EVERY = (*PAPER_FEATURES, "return_3", "trend_50", "volatility_20", "rsi_30")
+
+
+def only(*names, **settings):
+    return FeatureSettings(names=names, leader=(), **settings)
+
+
+def own(function, **options):
+    return compute_features(CANDLES, only(python=[{"function": function, **options}]))
+
+
+def test_hand_worked_values():
+    close, volume = np.array([[1.0, 2, 4, 2]]).T, np.array([[1.0, 1, 1, 3]]).T
+    candles = replace(generate_market("noise", bars=4, coins=1), close=close, volume=volume)
+    values = compute_features(candles, only("return_2", "trend_2", "obv_2")).values[:, 0]
+    assert np.isnan(values[:2]).all()
+    np.testing.assert_allclose(
+        values[2:], [[np.log(4), np.log(12 / 7), 1], [0, np.log(0.75), -0.5]], rtol=1e-6
+    )
+
+
+def test_a_live_value_equals_the_batch_value():
+    settings = only(*EVERY)
+    batch = compute_features(CANDLES, settings).values
+    for row in (1200, 1777):
+        live = compute_features(CANDLES[row + 1 - settings.warmup_bars : row + 1], settings).values
+        np.testing.assert_allclose(live[-1], batch[row], rtol=1e-5, atol=1e-6, equal_nan=False)
+
+
+def test_a_late_listing_is_unknown_until_it_has_warmed_up():
+    arrays = {name: getattr(CANDLES, name).copy() for name in COLUMNS}
+    for array in arrays.values():
+        array[:700, 1] = np.nan
+    values = compute_features(replace(CANDLES, **arrays), only("rsi")).values[:, 1, 0]
+    assert np.isnan(values[:1200]).all()
+    np.testing.assert_allclose(
+        values[1200:], talib.RSI(CANDLES.close[:, 1].copy())[1200:], rtol=1e-5
+    )
+
+
+def test_any_talib_function():
+    spec = {
+        "function": "bbands",
+        "parameters": {"timeperiod": 10, "nbdevup": 3},
+        "output": "upperband",
+    }
+    features = compute_features(CANDLES, only(talib=[spec]))
+    expected = talib.BBANDS(CANDLES.close[:, 0].copy(), 10, 3.0)[0]
+    np.testing.assert_allclose(features.values[600:, 0, 0], expected[600:], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "levels"),
+    [
+        (FeatureSettings(), False),
+        (only("volume", "rsi"), False),
+        (only("close"), True),
+        (FeatureSettings(leader=["macd"]), True),
+        (only(talib=[{"function": "SMA"}]), True),
+        (only(talib=[{"function": "ADX"}]), False),
+    ],
+)
+def test_price_levels_are_recognised(settings, levels):
+    assert compute_features(CANDLES, settings).has_price_levels == levels
+
+
+def spread(bars):
+    return (bars.high - bars.low) / bars.close
+
+
+def tomorrow(bars):
+    return bars.close.pct_change().shift(-1).fillna(0)
+
+
+def centred(bars):
+    return bars.close.rolling(5, center=True, min_periods=1).mean() / bars.close
+
+
+def whole_series(bars):
+    return bars.close / bars.close.mean()
+
+
+def rare_warning(bars):
+    return bars.close.pct_change().shift(-1) > 0.008
+
+
+def hours_close(bars):
+    return bars.close.groupby(bars.index.floor("1h")).transform("last") / bars.close
+
+
+def running_total(bars):
+    return bars.volume.cumsum()
+
+
+def too_short(bars):
+    return bars.close.iloc[1:]
+
+
+def test_a_causal_function_is_accepted_from_python_or_a_file(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def width(bars):\n    return (bars.high - bars.low) / bars.close"
+    )
+    direct, from_file = own(spread), own("width", path=tmp_path / "mine.py")
+    np.testing.assert_array_equal(direct.values, from_file.values)
+    assert (direct.names, direct.has_price_levels) == (("spread",), False)
+
+
+@pytest.mark.parametrize("function", [tomorrow, centred, whole_series, rare_warning, hours_close])
+def test_a_feature_that_reads_the_future_is_refused(function):
+    with pytest.raises(InputError, match="reads the future"):
+        own(function)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (running_total, "live value"),
+        (too_short, "one value per bar"),
+        ("no:such", "Could not load"),
+    ],
+)
+def test_other_faulty_features_are_named(function, message):
+    with pytest.raises(InputError, match=message):
+        own(function)
+
+
+def test_a_file_column_appears_only_after_its_delay(tmp_path):
+    path = tmp_path / "mood.csv"
+    pd.DataFrame({"date": ["2020-01-01", "2020-01-02"], "mood": [1, 2]}).to_csv(path, index=False)
+    features = compute_features(
+        CANDLES, only(files=[{"path": path, "column": "mood", "delay": "1d"}])
+    )
+    # Row 287 is the bar that closes at midnight.
+    np.testing.assert_array_equal(features.values[[286, 287, 574, 575], 1, 0], [np.nan, 1, 1, 2])
+    assert features.has_price_levels
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"names": ["rsj"]},
+        {"names": ["return_0"]},
+        {"names": [], "leader": []},
+        {"python": [{"function": lambda bars: bars.close}]},
+        {"files": [{"path": "a.csv", "column": "a", "delay": "-1d"}]},
+        {"files": [{"path": "a.csv", "column": "a", "delay": "5"}]},
+        {"files": [{"path": "a.csv", "column": "trend_6", "delay": "1h"}]},
+    ],
+)
+def test_bad_settings(settings):
+    with pytest.raises(ValidationError):
+        FeatureSettings(**settings)
+
+
+def fit(candles, settings, ranges):
+    return Scaler.fit(compute_features(candles, settings).values, candles.close, ranges, settings)
+
+
+def test_the_filter_keeps_the_first_of_a_correlated_group():
+    settings = only("close", "open", "volume", "rsi", "cci", max_correlation=0.6)
+    assert fit(CANDLES, settings, [range(600, 2000)]).names == ("close", "volume", "rsi")
+
+
+def test_the_scaler_reads_training_rows_only():
+    settings = only("return_1", "volume")
+    values = compute_features(CANDLES, settings).values
+    values[500:1500] = 1e9
+    scaler = Scaler.fit(values, CANDLES.close, [range(1, 500), range(1500, 2000)], settings)
+    rows = np.r_[1:499, 1500:1999]
+    assert scaler.spread[:, 0] == pytest.approx([values[rows, :, 0].std()] * 2, rel=1e-5)
+    assert scaler.centre[:, 1] == pytest.approx(values[rows, :, 1].mean(0), rel=1e-5)
+
+
+def test_leaders_are_found_where_there_are_some():
+    led = fit(generate_market("leader", bars=8000, coins=4), FeatureSettings(), [range(300, 8000)])
+    assert led.sources[:, -1].tolist() == [0, 0, 2, 2]
+    assert (led.spread[:, -1] > 0).tolist() == [False, True, False, True]
+    noise = fit(
+        generate_market("clusters", bars=8000, coins=4), FeatureSettings(), [range(300, 8000)]
+    )
+    assert noise.names == FeatureSettings().names
