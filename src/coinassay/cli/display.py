@@ -108,7 +108,7 @@ def print_run(run: "Run") -> None:
         _row("Data", f"{len(summary.data_notes) - SHOWN_NOTES} more notes are in summary.json.")
     typer.echo()
     print_backtest(run.backtest, summary.test, run.config.market.initial_cash, "Test")
-    typer.echo(f"\nThe run is in {run.path}")
+    typer.echo(f"\nThe run is in {run.path}, and its report is {run.path / 'report.html'}")
 
 
 def print_backtest(

@@ -13,7 +13,7 @@ from coinassay.config.model import Config, plain_message
 from coinassay.errors import InputError
 from coinassay.settings import Settings
 
-MAX_BYTES = 1_000_000
+MAX_CHARACTERS = 1_000_000
 
 
 def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
@@ -24,11 +24,13 @@ def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
     """
     path = Path(path)
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, so it is not a config.")
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(
+                f"{path} is over {MAX_CHARACTERS:,} characters, so it is not a config."
+            )
+        table = tomllib.loads(text)
     except OSError as error:
         raise InputError(
             f"Cannot read the config {path}: {error.strerror}. `coinassay init` writes a new one."

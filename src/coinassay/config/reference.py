@@ -58,8 +58,10 @@ epochs = { low = 2, high = 8 }
 
 def template() -> str:
     """A valid config that shows every setting."""
-    lines = ["# Paths are relative to this file. A setting in a comment shows its default,"]
-    lines += ["# or an example where its description says that it is unset by default."]
+    lines = [
+        "# Paths are relative to this file.",
+        "# A setting in a comment shows its default, unless it is marked as an example.",
+    ]
     for section, model, repeated in _sections(Config):
         if repeated:
             lines += ["", *_comment(model.__doc__), f"# [[{section}]]"]
@@ -74,15 +76,19 @@ def template() -> str:
                 space = default_space(AgentSettings().algorithm)
                 lines += ["# [search.space]"]
                 lines += [f"# {key} = {json.dumps(values)}" for key, values in space.items()]
-                continue
-            value = json.dumps(_EXAMPLES.get(dotted, field.get_default(call_default_factory=True)))
-            setting = f"{name} = {value}".replace("= null", "= ...")
-            options = ", ".join(map(json.dumps, choices(field.annotation)))
-            note = "an example" if field.default is None else options
-            lines += [
-                f"{'# ' * (dotted not in _SET_IN_TEMPLATE)}{setting}{f'  # {note}' * bool(note)}"
-            ]
+            else:
+                lines += [_setting_line(dotted, field)]
     return "\n".join(lines) + "\n"
+
+
+def _setting_line(dotted: str, field: FieldInfo) -> str:
+    value = _EXAMPLES.get(dotted, field.get_default(call_default_factory=True))
+    line = f"{dotted.rpartition('.')[2]} = {'...' if value is None else json.dumps(value)}"
+    if field.default is None:
+        line += "  # an example"
+    elif others := [choice for choice in choices(field.annotation) if choice != value]:
+        line += f"  # or {', '.join(map(json.dumps, others))}"
+    return line if dotted in _SET_IN_TEMPLATE else f"# {line}"
 
 
 def page() -> str:

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from coinassay.errors import InputError
 from coinassay.runs.fits import FITS
-from coinassay.runs.folder import AGENT, PROPOSALS, SUMMARY, VERDICT, Run
+from coinassay.runs.folder import AGENT, JOURNAL, PROPOSALS, REPORT, SUMMARY, VERDICT, Run
 from coinassay.runs.manifest import MANIFEST, Manifest, version_differences
 
 LOCK = ".run.lock"
@@ -89,7 +89,7 @@ def _adopt(folder: Path, manifest: Manifest) -> Run:
     if manifest.config == stored.config:
         return Run(folder, stored)
     if manifest.planned_fits != stored.planned_fits:
-        for name in (VERDICT, SUMMARY, "report.html"):
+        for name in (VERDICT, SUMMARY, REPORT, JOURNAL):
             (folder / name).unlink(missing_ok=True)
         shutil.rmtree(folder / AGENT, ignore_errors=True)
     return _write(Run(folder, stored.model_copy(update={"config": manifest.config})))

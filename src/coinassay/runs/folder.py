@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from html import escape
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -22,7 +23,9 @@ from coinassay.runs.manifest import Manifest
 from coinassay.runs.summary import Summary
 
 AGENT = "agent"
+JOURNAL = "study.journal"
 PROPOSALS = "proposals.json"
+REPORT = "report.html"
 SUMMARY = "summary.json"
 VERDICT = "verdict.json"  # written last, so it marks a run as finished
 
@@ -161,6 +164,15 @@ class Run:
         plain = content.model_dump(mode="json") if isinstance(content, BaseModel) else content
         with atomic_write(self.path / name) as file:
             file.write(json.dumps(plain, indent=2).encode() + b"\n")
+
+    def _repr_html_(self) -> str | None:
+        """In a notebook, the report; a frame keeps its styles to itself."""
+        if not (self.path / REPORT).exists():
+            return self.verdict._repr_html_() if self.finished else None
+        # Inside `srcdoc`, a link to "#test" would otherwise load the notebook's own address.
+        page = (self.path / REPORT).read_text("utf-8").replace('href="#', 'href="about:srcdoc#')
+        style = "width: 100%; height: 40rem; border: 0"
+        return f'<iframe title="Report" sandbox style="{style}" srcdoc="{escape(page)}"></iframe>'
 
     def _lacks(self, path: Path) -> InputError:
         problem = f"{path} is missing or damaged" if self.finished else f"{self.path} is unfinished"

@@ -13,6 +13,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.storages import BaseStorage
 from optuna.trial import TrialState, create_trial
 
 from coinassay.config.search import Dimension, Interval, SearchSettings
@@ -37,8 +38,8 @@ def propose(
     one would have had.
     """
     space = dict(sorted(search.space.items()))
-    distributions = {name: _distribution(dimension) for name, dimension in space.items()}
-    study = _quiet_study()
+    distributions = {name: distribution(dimension) for name, dimension in space.items()}
+    study = quiet_study()
     seen = set()
 
     def remember(point: Values, score: float | None) -> None:
@@ -77,15 +78,16 @@ def propose(
     return proposed
 
 
-def _quiet_study() -> optuna.Study:
+def quiet_study(storage: BaseStorage | None = None, name: str | None = None) -> optuna.Study:
+    """A new study that maximises, made without Optuna's announcement."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(direction="maximize")
+    study = optuna.create_study(storage=storage, study_name=name, direction="maximize")
     optuna.logging.set_verbosity(verbosity)
     return study
 
 
-def _distribution(dimension: Dimension) -> BaseDistribution:
+def distribution(dimension: Dimension) -> BaseDistribution:
     if not isinstance(dimension, Interval):
         return CategoricalDistribution(range(len(dimension)))  # by position: a choice may be a list
     if dimension.is_integer:

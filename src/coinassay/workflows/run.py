@@ -8,7 +8,9 @@ from pathlib import Path
 from coinassay.config import Config, load_config
 from coinassay.errors import CoinassayError
 from coinassay.runs import Manifest, Run, claim, overlapping_siblings
+from coinassay.runs.folder import REPORT
 from coinassay.search.driver import Progress, search
+from coinassay.search.journal import write_journal
 from coinassay.search.workers import check_workers, open_workers
 from coinassay.workflows.conclusion import conclude
 from coinassay.workflows.study import prepare
@@ -47,12 +49,21 @@ def run(
         try:
             with open_workers(study.market, folder.path / ".market", workers, scheduler) as pool:
                 winner, agent = search(folder, pool, progress)
-            return conclude(folder, study, winner, agent)
+            return _publish(conclude(folder, study, winner, agent))
         except OSError as error:
             raise CoinassayError(
                 f"Cannot go on in {folder.path}: {error}. Every finished fit is kept. "
                 "Fix that, and the same command resumes."
             ) from error
+
+
+def _publish(run: Run) -> Run:
+    from coinassay.report.markup import files_folder  # matplotlib would delay the first fit
+    from coinassay.workflows.report import report
+
+    write_journal(run)
+    report(run, files=files_folder(run.path / REPORT).exists())  # none are left out of date
+    return run
 
 
 def _log_fetch(symbol: str, done: int, total: int) -> None:

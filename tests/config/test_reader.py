@@ -1,0 +1,138 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from coinassay.agents import default_space
+from coinassay.config import Config, Interval, load_config, parse_config
+from coinassay.config.reference import page, template
+from coinassay.errors import InputError
+
+CLEAN = """seed = 0
+[data]
+path = "candles"
+train = ["2022-02-02", "2022-04-30"]
+[agent]
+algorithm = "td3"
+[cv]
+method = "walk_forward"
+[search]
+trials = 50
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def read(text, *overrides, encoding="utf-8"):
+        (tmp_path / "c.toml").write_bytes(text.encode(encoding))
+        return load_config(tmp_path / "c.toml", overrides)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("td3", "TD3").replace("[agent]", "[Agent]").replace("path", "PATH"),
+        CLEAN.replace("walk_forward", "Walk-Forward").replace("50", '"50"'),
+        CLEAN.replace('"2022-02-02"', "2022-02-02").replace("04-30", "04-30T05:30+05:30"),
+    ],
+)
+def test_a_config_as_people_type_it_reads_the_same(load, text):
+    assert load(text) == load(CLEAN)
+
+
+def test_paths_start_at_the_file_and_in_overrides_at_the_working_directory(load, tmp_path):
+    extra = '[[features.files]]\npath = "f.csv"\ncolumn = "Fear"\ndelay = "1d"'
+    config = load(CLEAN + extra, "market.risk_path=2022-05-01")
+    assert config.data.path == tmp_path / "candles"
+    assert config.features.files[0].path == tmp_path / "f.csv"
+    assert config.market.risk_path == Path.cwd() / "2022-05-01"
+
+
+def test_overrides_read_as_a_shell_leaves_them(load):
+    config = load(
+        CLEAN,
+        *("data.symbols=[BTC/USDT, ETH/USDT]", "data.train=", "market.fee = 1e-3"),
+        *("agent.algorithm=SAC", "agent.anneal=false", "search.space.width=[8,16]"),
+    )
+    assert config.data.symbols == ("BTC/USDT", "ETH/USDT")
+    assert (config.data.train, config.market.fee) == (None, 0.001)
+    assert (config.agent.algorithm, config.agent.anneal) == ("sac", False)
+    assert config.search.space == {"width": [8, 16]}
+
+
+def test_the_default_space_leaves_alone_what_is_fixed(load):
+    config = load(CLEAN, "agent.gamma=0.5")
+    assert set(config.search.space) == set(default_space("td3")) - {"gamma"}
+    assert Config.model_validate_json(config.model_dump_json()) == config
+
+
+def test_search_steps_fixes_the_budget(load):
+    space = ("search.space.steps=[10,20]", "search.space.width=[8,16]")
+    config = load(CLEAN, *space, "agent.steps=5", "search.steps=77")
+    assert list(config.search.space) == ["width"]
+    assert config.recipe({"width": 8}).agent.steps == 77
+
+
+def test_an_interval_takes_the_type_of_its_setting(load):
+    space = ("search.space.steps={low=1e3,high=1e4}", "search.space.gae_lambda={low=0,high=1}")
+    intervals = load(CLEAN, *space).search.space
+    assert intervals["steps"] == Interval(low=1000, high=10_000)
+    assert (intervals["steps"].is_integer, intervals["gae_lambda"].is_integer) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("search.trails=5", "Unknown setting search.trails. Did you mean search.trials?"),
+        ("fee=0.1", "Did you mean market.fee?"),
+        ("agent.algorithm=dqn", "agent.algorithm = dqn: Input should be 'ppo'"),
+        ("search.trials=1", "search.trials = 1"),
+        ("search.trials=1000000000", "10000"),
+        ("market.fee=nan", "market.fee = nan"),
+        ("market.fee=true", "market.fee"),
+        ("seed", "must look like"),
+        ("data.path=", "data.path is missing"),
+        ("data.test=[2022-04-01,2022-06-01]", "overlaps"),
+        ("data.test=[2022-06-01,2022-06-01]", "empty"),
+        ("cv.validation_groups=5", "5 of 5 groups"),
+        ("search.space.lerning_rate=[1,2]", "Did you mean learning_rate?"),
+        ("search.space.gamma=[0.9,1.5]", "Cannot try gamma = 1.5"),
+        ("search.space.width={low=8,high=1000000}", "Cannot try width = 1000000"),
+        ("search.space.gamma={low=0.9,high=0.5}", "must be below high"),
+        ("search.space.gamma=0.9", "search.space.gamma = 0.9: Input should be a valid list"),
+        ('search.space.width=[8,"8"]', "one configuration"),
+    ],
+)
+def test_a_bad_setting_is_named(load, override, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        load(CLEAN, override)
+
+
+def test_a_bad_file_is_named(load, tmp_path):
+    with pytest.raises(InputError, match="line 3"):
+        load(CLEAN.replace('"candles"', "“candles”"))
+    with pytest.raises(InputError, match="UTF-8"):
+        load(CLEAN, encoding="utf-16")
+    with pytest.raises(InputError, match="set twice"):
+        load(CLEAN + "Trials = 3")
+    with pytest.raises(InputError, match="not a config"):
+        load(CLEAN + " " * 10**6)
+    with pytest.raises(InputError, match="Cannot read"):
+        load_config(tmp_path / "absent.toml")
+
+
+def test_the_template_shows_true_defaults_and_valid_examples(load, tmp_path):
+    default = parse_config({"data": {"path": "candles"}}, folder=tmp_path)
+    assert load(template()) == default
+    settings = re.sub(r'(?m)^# (\w+ = (?!"?\.\.\.)[^`\n]*|\[search\.space\])$', r"\1", template())
+    assert load(re.sub(r"(?m)^.*# an example$", "", settings)) == default
+    assert load(settings).cv.embargo_bars == 288
+
+
+def test_the_settings_page_is_up_to_date(request):
+    written = (request.config.rootpath / "docs" / "settings.md").read_text(encoding="utf-8")
+    assert written == page() + "\n", "run: python -m coinassay.config.reference > docs/settings.md"

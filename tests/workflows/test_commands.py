@@ -1,0 +1,109 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from coinassay.cli import app
+from coinassay.config import load_config
+from coinassay.data import write_candles
+from coinassay.data.generated import generate_market
+from coinassay.errors import InputError
+from coinassay.pbo import cscv
+from coinassay.workflows import demo
+from coinassay.workflows.backtest import backtest, performance
+from coinassay.workflows.gate import gate
+from tests.small_run import InProcess, run_here, small_config
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def test_gate_prints_the_stored_verdict(finished):
+    result = invoke("gate", finished.path, f"{finished.path}/../run", "--json")
+    assert json.loads(result.stdout) == json.loads((finished.path / "verdict.json").read_text())
+    assert result.exit_code == 3
+
+
+def test_gate_pools_the_runs_with_the_same_splits_and_counts_them_all(finished, tmp_path):
+    again = run_here(small_config(tmp_path, "seed=1"), tmp_path / "again")
+    other = run_here(small_config(tmp_path, "cv.groups=4", "search.trials=2"), tmp_path / "other")
+    other.write_json("summary.json", other.summary.model_copy(update={"score": -1e9}))
+    verdict = gate(finished.path, again.path, other.path)
+    best = max(finished, again, key=lambda run: run.summary.score)
+    assert verdict.attempts == 3 + 3 + 2
+    assert verdict.winner == f"{best.path}/{best.summary.winner}"
+    assert verdict.agent_hash == best.verdict.agent_hash
+    assert verdict.pbo == cscv(np.hstack([finished.matrix, again.matrix])).pbo
+
+
+def test_gate_refuses_a_swapped_agent(finished, copied):
+    agent = finished.agent
+    replace(agent, weights={k: v * 2 for k, v in agent.weights.items()}).save(copied / "agent")
+    with pytest.raises(InputError, match="not the one that was judged"):
+        gate(copied)
+
+
+def test_gate_accepts_a_matrix_only_with_a_benchmark(finished, tmp_path):
+    returns = np.random.default_rng(0).normal(0, 0.01, (2000, 8))
+    returns[:, 3] += 0.002
+    np.save(tmp_path / "matrix.npy", returns)
+    assert invoke("gate", tmp_path / "matrix.npy").exit_code == 3
+    result = invoke("gate", tmp_path / "matrix.npy", "--benchmark=cash", "--attempts=20", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["attempts"]) == (0, 20)
+    with pytest.raises(InputError, match="for matrices"):
+        gate(finished.path, benchmark="cash")
+
+
+def test_backtest_repeats_the_test_period(finished, tmp_path):
+    result = invoke("backtest", finished.path, "--out", tmp_path / "equity.csv")
+    equity = pd.read_csv(tmp_path / "equity.csv", index_col=0)
+    assert equity.to_numpy() == pytest.approx(finished.backtest.to_numpy())
+    assert f"{equity.agent.iloc[-1] / 1e6 - 1:+.2%}" in result.stdout
+    with pytest.raises(InputError, match="does not exist yet"):
+        invoke("backtest", finished.path, "--out", tmp_path / "equity.csv")
+
+
+def test_backtest_on_other_candles_and_periods(finished, tmp_path, caplog):
+    write_candles(generate_market("noise", bars=2000, coins=3, seed=5), tmp_path)
+    later = backtest(finished, tmp_path, "2020-01-05", "2020-01-06")
+    assert (len(later.equity), str(later.equity.index[0].date())) == (288, "2020-01-05")
+    assert "overlaps" not in caplog.text
+    whole = backtest(finished, tmp_path)
+    assert len(whole.equity) == 2000 - finished.config.features.warmup_bars
+    assert "overlaps the agent's training period" in caplog.text
+    with pytest.raises(InputError, match="empty"):
+        backtest(finished, tmp_path, "2020-01-06", "2020-01-05")
+
+
+def test_performance_counts_the_first_bar():
+    times = pd.date_range("2022-01-01", periods=3, freq="1D")
+    figures = performance(pd.DataFrame({"agent": [900.0, 800, 700]}, times), 1000).loc["agent"]
+    assert figures[["return", "max_drawdown"]].tolist() == pytest.approx([-0.3, 0.3])
+    assert figures.sharpe < 0
+
+
+def test_status_prints_json(finished):
+    found = json.loads(invoke("status", finished.path, "--json").stdout)
+    assert (found["state"], found["fits_done"]) == ("finished", 3 * 3 + 2 * 2 + 1)
+
+
+def test_init_writes_a_config_and_overwrites_nothing(tmp_path):
+    invoke("init", tmp_path / "mine.toml")
+    assert load_config(tmp_path / "mine.toml").data.path == tmp_path / "candles"
+    with pytest.raises(InputError, match="exists already"):
+        invoke("init", tmp_path / "mine.toml")
+
+
+def test_the_demo_prints_a_summary_for_each_market(tmp_path, monkeypatch):
+    quick = ["search.steps=50", "search.trials=2", "search.seeds=2", "cv.groups=3"]
+    monkeypatch.setattr(demo, "load_config", lambda path, own: load_config(path, own + quick))
+    monkeypatch.setattr("coinassay.workflows.run.open_workers", InProcess().open)
+    result = invoke("demo", "--out", tmp_path / "[bold]demo")
+    for label in ("PBO ", "Winner ", "Seeds ", "Test "):
+        assert result.stdout.count(f"\n{label}") == 2
+    assert result.stdout.count("[bold]demo") >= 2
+    assert result.stderr.count("11 fits: 2 trials × 3 splits") == 2

@@ -1,0 +1,162 @@
+import errno
+import json
+import shutil
+
+import pytest
+
+from coinassay.errors import CoinassayError, InputError
+from coinassay.runs import FitKey, Run, claim, overlapping_siblings
+from coinassay.workflows.status import seconds_per_fit, status
+from tests.small_run import InProcess, contents, run_here, small_candles, small_config
+
+RESULTS = ("matrix.parquet", "matrix_calendar.parquet", "verdict.json", "summary.json")
+
+
+def results(folder):
+    return [(folder / name).read_bytes() for name in RESULTS]
+
+
+def test_a_moved_run_with_moved_candles_repeats_no_fit(finished, copied, tmp_path):
+    workers = InProcess()
+    run = run_here(small_config(tmp_path), copied, workers)
+    assert workers.tasks == []
+    assert results(copied) == results(finished.path)
+    assert Run.open(copied).config.data.path == run.config.data.path == tmp_path / "candles"
+
+
+def test_only_damaged_fits_are_repeated(finished, copied):
+    cut, flipped, emptied = FitKey(0, 1), FitKey(1, 0), FitKey(2, 2)
+    content = cut.path(copied).read_bytes()
+    cut.path(copied).write_bytes(content[:-30])
+    flipped.path(copied).write_bytes(content[:900] + bytes([content[900] ^ 1]) + content[901:])
+    emptied.path(copied).write_bytes(b"")
+    for name in ("proposals.json", "matrix.parquet", "verdict.json", "agent/agent.json"):
+        (copied / name).write_bytes(b"[{")
+    workers = InProcess()
+    run_here(finished.config, copied, workers)
+    assert [task.key for task in workers.tasks] == [cut, flipped, emptied]
+    assert results(copied) == results(finished.path)
+
+
+def test_a_full_disk_loses_only_the_fit_being_written(finished, tmp_path, monkeypatch):
+    def no_space(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def fill_the_disk(done, planned):
+        if done == 4:
+            patched.setattr("os.fsync", no_space)
+
+    with monkeypatch.context() as patched, pytest.raises(CoinassayError, match="No space left"):
+        run_here(finished.config, tmp_path, progress=fill_the_disk)
+    workers = InProcess()
+    run_here(finished.config, tmp_path, workers)
+    assert len(workers.tasks) == finished.manifest.planned_fits - 4
+    assert results(tmp_path) == results(finished.path)
+
+
+@pytest.mark.parametrize("sampler", ["random", "tpe"])
+def test_extending_a_run_equals_the_longer_run(tmp_path, sampler):
+    common = [f"search.sampler={sampler}", "search.batch_trials=2", "cv.method=walk_forward"]
+    common += ["search.space.tau={low=0.1,high=0.9}"]
+    run_here(small_config(tmp_path, *common), tmp_path / "extended")
+    longer, workers = small_config(tmp_path, *common, "search.trials=6"), InProcess()
+    run_here(longer, tmp_path / "extended", workers)
+    run_here(longer, tmp_path / "straight")
+    assert results(tmp_path / "extended") == results(tmp_path / "straight")
+    keys = [task.key for task in workers.tasks if hasattr(task, "key")]
+    assert [key.trial for key in keys if not key.repeat] == [3, 4, 5]
+
+
+def test_an_extension_withdraws_the_old_verdict_at_once(copied, tmp_path):
+    def interrupt(done, planned):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_here(small_config(tmp_path, "search.trials=5"), copied, progress=interrupt)
+    assert str(status(copied)).startswith("Stopped: 9 of 20 fits.")
+    with pytest.raises(InputError, match="unfinished"):
+        Run.open(copied).evidence()
+
+
+@pytest.mark.parametrize(
+    ("override", "named"),
+    [
+        ("seed=1", "seed was 0 and is now 1"),
+        ("market.fee=0.001", "market.fee was 0.003 and is now 0.001"),
+        ("search.trials=2", "cannot be lowered"),
+        ("search.space.width=[4,8]", r"search.space.width was unset and is now \[4, 8\]"),
+        ("verdict.alpha=0.5", "verdict.alpha was 0.1"),
+    ],
+)
+def test_a_changed_setting_is_refused_by_name(copied, tmp_path, override, named):
+    before = contents(copied)
+    with pytest.raises(InputError, match=named):
+        run_here(small_config(tmp_path, override), copied)
+    assert contents(copied) == before
+
+
+def test_changed_candles_are_refused(copied, tmp_path):
+    candles = small_candles()
+    candles.volume[500, 1] += 1
+    with pytest.raises(InputError, match=r"the candles in .* differ"):
+        run_here(small_config(tmp_path, candles=candles), copied)
+
+
+def test_an_input_file_may_move_but_not_change(tmp_path):
+    def config(name, value):
+        (tmp_path / name).write_text(f"date,close\n2019-12-30,50\n2019-12-31,{value}\n")
+        return small_config(tmp_path, f"market.risk_path={tmp_path / name}", "search.seeds=0")
+
+    run_here(config("risk.csv", 60), tmp_path / "run")
+    moved = run_here(config("moved.csv", 60), tmp_path / "run")
+    assert moved.agent.settings.risk_path == tmp_path / "moved.csv"
+    with pytest.raises(InputError, match=r"market\.risk_path has changed"):
+        run_here(config("moved.csv", 99), tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_a_folder_of_other_files_is_left_alone(finished, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    for out in (tmp_path, tmp_path / name):
+        with pytest.raises(InputError, match=r"not a run|not a coinassay|is a file"):
+            run_here(finished.config, out)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["{}"]
+
+
+def test_a_newer_format_is_refused(finished, copied):
+    (copied / "manifest.json").write_text(json.dumps({"format_version": 2}))
+    for use in (status, lambda folder: run_here(finished.config, folder)):
+        with pytest.raises(InputError, match="newer coinassay"):
+            use(copied)
+
+
+def test_a_second_run_is_refused_while_status_still_answers(finished, copied):
+    assert status(copied).state == "finished"
+    (copied / "verdict.json").unlink()
+    shutil.rmtree(copied / "fits" / "trial_002")
+    with claim(copied, finished.manifest):
+        found = status(copied)
+        with pytest.raises(InputError, match="Another `coinassay run`"):
+            run_here(finished.config, copied)
+    assert (found.state, found.fits_done, found.fits_planned) == ("running", 6, 14)
+    assert status(copied).state == "stopped"
+
+
+def test_the_pace_leaves_out_an_interruption():
+    assert seconds_per_fit([0, 2, 4, 6, 5000, 5002, 5004]) == 2
+    assert seconds_per_fit([0, 2]) is None
+
+
+def test_siblings_are_those_with_overlapping_training_data(finished, copied, tmp_path, caplog):
+    def sibling(name, **changes):
+        (tmp_path / name).mkdir()
+        manifest = finished.manifest.model_copy(update=changes)
+        (tmp_path / name / "manifest.json").write_text(manifest.model_dump_json())
+
+    sibling("later", train_rows=(900, 1000))
+    sibling("other coins", symbols=("BTCUSDT",))
+    sibling("newer", format_version=2)
+    sibling("an overlap", train_rows=(899, 1000))
+    assert overlapping_siblings(Run.open(copied)) == [tmp_path / "an overlap"]
+    run_here(finished.config, copied)
+    assert "an overlap' " in caplog.text
