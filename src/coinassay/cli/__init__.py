@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from coinassay.cli import data, pbo, run
+from coinassay.cli import controls, data, live, pbo, report, reproduce, run
 from coinassay.errors import CoinassayError
 
 app = typer.Typer(
@@ -13,8 +13,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(run.app)
-app.add_typer(pbo.app)
+for module in (run, controls, pbo, report, reproduce, live):
+    app.add_typer(module.app)
 app.add_typer(data.app, name="data")
 
 
