@@ -1,9 +1,13 @@
 """The verdict as it is stored and printed, and the settings that shape it."""
 
+from html import escape
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from coinassay.pbo.overfitting import MAX_BLOCKS
 from coinassay.settings import Settings
+
+_MARKS = {True: "passed", False: "FAILED", None: "not judged"}
 
 
 class VerdictSettings(Settings):
@@ -56,6 +60,15 @@ class Verdict(BaseModel):
     """The stored agent that this verdict is about."""
 
     def __str__(self) -> str:
-        marks = {True: "passed", False: "FAILED", None: "not judged"}
-        checks = [f"  {c.name}: {marks[c.passed]}. {c.reason}" for c in self.checks]
+        checks = [f"  {c.name}: {_MARKS[c.passed]}. {c.reason}" for c in self.checks]
         return "\n".join([self.summary, *checks, self.paper_decision])
+
+    def _repr_html_(self) -> str:
+        checks = "".join(
+            f"<li><b>{escape(c.name)}: {_MARKS[c.passed]}.</b> {escape(c.reason)}</li>"
+            for c in self.checks
+        )
+        return (
+            f"<p><b>{escape(self.summary)}</b></p><ul>{checks}</ul>"
+            f"<p>{escape(self.paper_decision)}</p>"
+        )

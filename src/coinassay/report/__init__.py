@@ -1,0 +1,1 @@
+"""Figures, tables and pages. They read results, and change none."""

@@ -1,0 +1,131 @@
+"""Figures and tables as files for publication. In every format, a name stays text."""
+
+import csv
+import re
+from collections.abc import Mapping
+from numbers import Number
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from coinassay.files import atomic_write
+from coinassay.report.charts.style import styled, svg
+
+Formats = Mapping[str, str]
+"""A format specification, such as "+.2%", for some of a table's columns."""
+
+_UNDATED = {"pdf": {"CreationDate": None}, "png": {}}
+_NUMBER = re.compile(r"[-+−]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?%?")
+_FORMULA = re.compile(r"\s*[-+=@＋－＝＠]|[\t\r]")
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_LATEX = str.maketrans(
+    {letter: f"\\{letter}" for letter in "&%$#_{}"}
+    | {letter: f"{{{letter}}}" for letter in "[]*"}  # after \\, these would be its arguments
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"−": "$-$", "≤": r"$\leq$", "≥": r"$\geq$", "α": r"$\alpha$", "λ": r"$\lambda$"}
+)
+
+
+def save_figure(figure: Figure, stem: Path) -> list[Path]:
+    """Write `stem` as SVG, PDF and PNG, each the same bytes every time."""
+    paths = [_write(stem, "svg", svg(figure).encode())]
+    for kind, metadata in _UNDATED.items():
+        paths.append(stem.with_name(f"{stem.name}.{kind}"))
+        with styled(), atomic_write(paths[-1]) as file:
+            figure.savefig(file, format=kind, metadata=metadata)
+    return paths
+
+
+def save_table(
+    table: pd.DataFrame, stem: Path, formats: Formats | None = None, caption: str = ""
+) -> list[Path]:
+    """Write `stem` as CSV, Markdown and LaTeX. The index is the first column."""
+    return [
+        _write(
+            stem, "csv", csv_text(table).encode("utf-8-sig")
+        ),  # the mark tells Excel it is UTF-8
+        _write(stem, "md", markdown_text(table, formats, caption).encode()),
+        _write(stem, "tex", latex_text(table, formats, caption).encode()),
+    ]
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """Numbers at full precision. Text that a spreadsheet would run gets an apostrophe first."""
+
+    def inert(cell: object) -> object:
+        risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+        return f"'{cell}" if risky else cell
+
+    flat = _flat(table).map(inert)
+    header = [str(inert(str(name))) for name in flat.columns]
+    return flat.to_csv(
+        index=False, header=header, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
+    )
+
+
+def markdown_text(table: pd.DataFrame, formats: Formats | None = None, caption: str = "") -> str:
+    """A pipe table, under its caption."""
+
+    def escaped(text: str) -> str:
+        return _MARKDOWN.sub(r"\\\g<0>", text)
+
+    rows, numeric = cells(table, formats)
+    lines = [f"| {' | '.join(map(escaped, row))} |" for row in rows]
+    lines.insert(1, f"|{'|'.join('---:' if right else '---' for right in numeric)}|")
+    return "\n".join([*([escaped(_one_line(caption)), ""] if caption else []), *lines, ""])
+
+
+def latex_text(table: pd.DataFrame, formats: Formats | None = None, caption: str = "") -> str:
+    """A `tabular` for the booktabs package, inside a `table` if there is a caption."""
+
+    def escaped(text: str) -> str:
+        return (text.replace("-", "−") if _NUMBER.fullmatch(text) else text).translate(_LATEX)
+
+    rows, numeric = cells(table, formats)
+    header, *body = (rf"{' & '.join(map(escaped, row))} \\" for row in rows)
+    columns = "".join("r" if right else "l" for right in numeric)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
+    lines += [r"\bottomrule", r"\end{tabular}"]
+    if caption:
+        title = rf"\caption{{{escaped(_one_line(caption))}}}"
+        lines = [r"\begin{table}", r"\centering", title, *lines, r"\end{table}"]
+    return "\n".join([*lines, ""])
+
+
+def cells(
+    table: pd.DataFrame, formats: Formats | None = None
+) -> tuple[list[list[str]], list[bool]]:
+    """The header and each row as text, and for each column whether it holds only numbers."""
+    flat, formats = _flat(table), formats or {}
+    columns = [
+        [_one_line(str(name)), *(_cell(value, formats.get(name, "")) for value in column)]
+        for name, column in flat.items()
+    ]
+    numeric = [all(map(_NUMBER.fullmatch, filter(None, column[1:]))) for column in columns]
+    return list(map(list, zip(*columns, strict=True))), numeric
+
+
+def _cell(value: object, specification: str) -> str:
+    if pd.isna(value) is True:
+        return ""
+    if isinstance(value, Number) and not isinstance(value, bool):
+        return format(value, specification or (".4g" if isinstance(value, float) else ""))
+    return _one_line(str(value))
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    names = [name or "" for name in table.index.names]
+    return table.reset_index(names=names, allow_duplicates=True)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _write(stem: Path, kind: str, content: bytes) -> Path:
+    path = stem.with_name(f"{stem.name}.{kind}")
+    with atomic_write(path) as file:
+        file.write(content)
+    return path

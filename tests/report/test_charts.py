@@ -1,0 +1,86 @@
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+
+from coinassay.cv import CombinatorialPurgedCV, WalkForward
+from coinassay.pbo import cscv
+from coinassay.report.charts.inputs import split_parts
+from coinassay.report.charts.overfitting import logit_distributions
+from coinassay.report.charts.returns import cumulative_returns, holdings, trading
+from coinassay.report.charts.style import svg, thinned
+
+TIMES = pd.date_range("2022-05-01", periods=72, freq="h", tz="UTC")
+
+
+def legend_of(figure):
+    return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+@pytest.mark.parametrize("trials", [2, 5, 50])
+def test_the_shaded_side_of_the_logits_is_the_pbo(trials):
+    result = cscv(np.random.default_rng(trials).normal(0, 0.01, (200, trials)), blocks=8)
+    shares, edges, _ = logit_distributions({"a": result}).axes[0].patches[-1].get_data()
+    assert shares[edges[1:] <= 0].sum() == pytest.approx(result.pbo)
+
+
+def test_the_purge_and_embargo_lie_around_each_validation_group():
+    splits = CombinatorialPurgedCV(5, 2, purge_bars=1, embargo_bars=2).splits(range(100))
+    apart, touching = split_parts(splits[5], 1), split_parts(splits[4], 1)
+    assert apart["Validation"] == [range(20, 40), range(60, 80)]
+    assert apart["Purge"] == [range(19, 20), range(40, 41), range(59, 60), range(80, 81)]
+    assert apart["Embargo"] == [range(41, 43), range(81, 83)]
+    assert touching["Purge"] == [range(19, 20), range(60, 61)]
+    forward = split_parts(WalkForward(5, 2, purge_bars=1, embargo_bars=2).splits(range(100))[0], 1)
+    assert (forward["Purge"], forward["Embargo"]) == ([range(59, 60)], [])
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_span_of_time_gets_a_few_ticks():
+    axes = cumulative_returns({"a": pd.Series(0.0, TIMES)}).axes[0]
+    start = axes.get_xlim()[0]
+    for span in np.geomspace(0.02, 7_000, 200):
+        axes.set_xlim(start, start + span)
+        assert 2 <= len(axes.get_xticks()) <= 7
+
+
+def test_thinning_keeps_the_ends_and_a_crash_of_one_bar():
+    series = pd.Series(np.random.default_rng(0).normal(size=250_000))
+    series[[123_457, 200_001]] = -50, 50
+    points = thinned(series)
+    assert len(points) < 1_000
+    assert {0, 123_457, 200_001, 249_999} <= set(points.index)
+    assert points.index.is_monotonic_increasing
+
+
+def test_a_name_is_neither_a_formula_nor_hidden_whatever_the_users_settings():
+    names = [r"$\nonsense$", "_private", "bell\a"]
+    with matplotlib.rc_context({"text.usetex": True, "timezone": "Asia/Kolkata"}):
+        figure = cumulative_returns({name: pd.Series(0.0, TIMES) for name in names})
+        text = svg(figure)
+    assert legend_of(figure) == [r"$\nonsense$", "_private", "bell "]
+    assert r">$\nonsense$<" in text
+    assert text == svg(cumulative_returns({name: pd.Series(0.0, TIMES) for name in names}))
+
+
+def test_a_hundred_coins_stack_to_the_share_invested():
+    weights = pd.DataFrame([np.arange(100) / 9_900] * 72, TIMES).add_prefix("C")
+    figure = holdings(weights)
+    assert legend_of(figure) == ["C99", "C98", "C97", "C96", "C95", "C94", "93 others"]
+    assert figure.axes[0].patches[-1].get_data().values == pytest.approx(0.5)
+
+
+def test_turnover_is_summed_by_day_and_fees_accumulate():
+    turnover = pd.Series(0.0, TIMES)
+    turnover.iloc[[3, 5, 60]] = 0.5, 0.25, 1
+    left, right = trading(turnover, 0.003 * turnover).axes
+    assert left.patches[0].get_data().values == pytest.approx([0.75, 0, 1])
+    assert right.lines[0].get_ydata()[-1] == pytest.approx(0.00525)
+
+
+def test_great_gains_get_a_log_scale_and_an_overlay_keeps_to_the_period():
+    risk = pd.Series(80.0, pd.date_range("2022-01-01", "2022-12-31", tz="UTC"), name="CVIX")
+    gains = pd.Series(np.geomspace(1, 1e4, 72) - 1, TIMES)
+    left, right = cumulative_returns({"a": gains}, overlay=risk, threshold=90.1).axes
+    assert left.get_yscale() == "log"
+    assert np.ptp(right.get_xlim()) == pytest.approx(71 / 24)
