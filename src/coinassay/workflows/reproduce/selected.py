@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 from pydantic import BaseModel, ValidationError
 
+from coinassay import metrics
 from coinassay.agents import Agent, Recipe, train
 from coinassay.envs import Market
 from coinassay.errors import DivergedError, InputError
@@ -14,6 +17,7 @@ from coinassay.files import atomic_write
 from coinassay.report.paper.published import SELECTED
 from coinassay.search.driver import Progress
 from coinassay.search.workers import check_workers, completed, open_workers
+from coinassay.workflows.reproduce.benchmarks import trade_test_period
 from coinassay.workflows.reproduce.studies import STUDIES, study_configs
 from coinassay.workflows.study import Study, prepare
 
@@ -109,3 +113,35 @@ def train_selected(
                 file.write(record.model_dump_json(indent=2).encode())
             done += 1
             report(done, len(fits))
+
+
+def measure_selected(
+    study: Study, fits: list[SelectedFit], out: Path, risk: Path | None = None
+) -> pd.DataFrame:
+    """The test period of each fit that has ended, by algorithm and seed; NaN if it diverged."""
+    rows = {}
+    for fit in sorted(fits, key=lambda fit: list(SELECTED).index(fit.name)):
+        if record := fit.record(out):
+            measures = {}
+            if not record.diverged:
+                with suppress(DivergedError):
+                    measures = _measures(Agent.load(fit.folder(out)), study, risk)
+            rows[fit.name, fit.seed] = measures | {"CPU minutes": record.cpu_seconds / 60}
+    if not rows:
+        raise InputError(f"No fit in {out} has ended. Train them first.")
+    columns = ["Return", "Return, CVIX rule", "Volatility", "Exposure", "CPU minutes"]
+    table = pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows), columns)
+    return table if risk else table.drop(columns="Return, CVIX rule")
+
+
+def _measures(agent: Agent, study: Study, risk: Path | None) -> dict[str, float]:
+    ledger = trade_test_period(agent, study)
+    measures = {
+        "Return": metrics.cumulative_return(ledger.returns),
+        "Volatility": metrics.volatility(ledger.returns),
+        "Exposure": ledger.weights.sum(axis=1).mean(),
+    }
+    if risk:
+        ruled = trade_test_period(agent, study, risk)
+        measures["Return, CVIX rule"] = metrics.cumulative_return(ruled.returns)
+    return measures

@@ -1,11 +1,12 @@
 """The paper's five studies: their configs at each scale, and running them."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from coinassay.config import Config, load_config
 from coinassay.errors import InputError
+from coinassay.report.paper.results import Scale
 from coinassay.runs import Run
 from coinassay.search.driver import Progress
 from coinassay.workflows.run import run
@@ -13,7 +14,8 @@ from coinassay.workflows.run import run
 CONFIGS = Path(__file__).with_name("configs")
 STUDIES = {"PPO WF": "ppo_wf", "PPO KCV": "ppo_kcv", "PPO": "ppo", "TD3": "td3", "SAC": "sac"}
 """Each study's name in the paper, and the name of its config and its run folder."""
-SCALES = {"laptop": ["search.space.width=[64, 128, 256]"], "paper": []}
+LAPTOP_WIDTHS = [64, 128, 256]
+SCALES = {"laptop": [f"search.space.width={LAPTOP_WIDTHS}"], "paper": []}
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +28,17 @@ def study_configs(
         raise InputError(f"There is no scale {scale!r}. Use {' or '.join(SCALES)}.")
     changes = [f"data.path={data}", *SCALES[scale], *overrides]
     return {name: load_config(CONFIGS / f"{stem}.toml", changes) for name, stem in STUDIES.items()}
+
+
+def describe_scale(scale: str, overrides: Sequence[str] = ()) -> Scale:
+    """What to say on every table about the settings."""
+    label, note = f"{scale} scale", "Paper scale: the published widths."
+    if scale == "laptop":
+        widths = ", ".join(map(str, LAPTOP_WIDTHS))
+        note = f"Laptop scale: widths of {widths}, narrower than the paper's."
+    if overrides:
+        return Scale(f"{label}, altered", f"{note} Altered by {'; '.join(overrides)}.")
+    return Scale(label, note)
 
 
 def run_studies(

@@ -1,0 +1,63 @@
+"""The `reproduce` command."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coinassay.cli.run import Overrides, Workers
+
+app = typer.Typer()
+
+
+class Scale(StrEnum):
+    LAPTOP = "laptop"
+    PAPER = "paper"
+
+
+@app.command()
+def reproduce(
+    data: Annotated[
+        Path, typer.Option(help="Five-minute candles of the paper's coins.", show_default=False)
+    ],
+    out: Annotated[Path, typer.Option(help="For the runs and results.", show_default=False)],
+    scale: Annotated[
+        Scale, typer.Option(case_sensitive=False, help="The exact grid, or narrower networks.")
+    ] = Scale.LAPTOP,
+    risk: Annotated[
+        Path | None, typer.Option(help="CVIX values.", show_default="cvi.csv beside the candles")
+    ] = None,
+    index: Annotated[
+        Path | None,
+        typer.Option(help="The S&P BDM index.", show_default="sp_bdm.csv beside the candles"),
+    ] = None,
+    compare: Annotated[
+        list[Path] | None, typer.Option(metavar="RUN", help="Add a run's row. Repeatable.")
+    ] = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    estimate: Annotated[bool, typer.Option("--estimate", help="State the cost, and stop.")] = False,
+) -> None:
+    """Run the five studies of Gort et al., and write their tables and figures. It resumes."""
+    from coinassay.cli.display import watching
+
+    with watching() as progress:
+        from coinassay.workflows.reproduce import estimate_cost, reproduce
+
+        if estimate:
+            cost = estimate_cost(data, out, scale, overrides=overrides or (), workers=workers)
+            typer.echo(str(cost))
+            return
+        finished = reproduce(
+            data,
+            out,
+            scale,
+            risk=risk,
+            index=index,
+            compare=compare or (),
+            overrides=overrides or (),
+            workers=workers,
+            progress=progress,
+        )
+    typer.echo(f"\n{finished}\n\nEvery table and figure is in {finished.page}")
