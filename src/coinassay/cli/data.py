@@ -48,15 +48,13 @@ def import_(
 ) -> None:
     """Add candles from CSV, JSON, Parquet, Feather or spreadsheet files to a store."""
     from coinassay.data import import_files
+    from coinassay.data.joining import ADJUSTED_NOTE
 
     coins = import_files(files, out, symbol, timeframe)
     for name, bars in coins.items():
         typer.echo(_holding(name, bars))
     if any(bars.adjusted for bars in coins.values()):
-        typer.echo(
-            "The closes are adjusted and the other prices are not, so a run will use the closes "
-            "alone and open each bar at the close before it."
-        )
+        typer.echo(ADJUSTED_NOTE)
     typer.echo(f"Stored in {out}")
 
 

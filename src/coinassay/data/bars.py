@@ -32,7 +32,11 @@ class Bars:
 
     def __getitem__(self, which: slice | np.ndarray) -> "Bars":
         rows = None if self.rows is None else self.rows[which]
-        return replace(self, times=self.times[which], values=self.values[:, which], rows=rows)
+        if isinstance(which, slice):
+            values = self.values[:, which]
+        else:  # indexing the whole would interleave the five, which slows all that follows
+            values = np.stack([column[which] for column in self.values])
+        return replace(self, times=self.times[which], values=values, rows=rows)
 
     def where(self, index: int) -> str:
         if self.rows is None:
@@ -64,20 +68,19 @@ def ceil_time(time: np.datetime64, step: np.timedelta64) -> np.datetime64:
     return time + (_MONDAY - time) % step
 
 
-def faults(bars: Bars) -> Iterator[tuple[str, np.ndarray]]:
+def faults(bars: Bars) -> Iterator[tuple[str, np.ndarray | np.bool_]]:
     """Each thing that no market can do, and the bars that do it."""
     open_, high, low, close, volume = bars.values
 
-    def outside(price: np.ndarray) -> np.ndarray:
-        return (price / (1 + _ROUNDING) > high) | (price < low * (1 - _ROUNDING))
-
+    ceiling, floor = high * (1 + _ROUNDING), low * (1 - _ROUNDING)
     yield "a value is missing or NaN", ~np.isfinite(bars.values).all(axis=0)
     yield "a price is not positive", (bars.values[:4] <= 0).any(axis=0)
     yield "the volume is negative", volume < 0
     yield "the high is below the low", high < low
-    yield "the open is outside the low and the high", outside(open_)
+    yield "the open is outside the low and the high", (open_ > ceiling) | (open_ < floor)
+    yield "the close is above the high", close > ceiling
     if not bars.adjusted:
-        yield "the close is outside the low and the high", outside(close)
+        yield "the close is below the low", close < floor
 
 
 def check_bars(bars: Bars) -> None:
@@ -114,7 +117,7 @@ def merge(parts: Sequence[Bars]) -> Bars:
         times = np.concatenate([part.times for part in parts])
         values = np.concatenate([part.values for part in parts], axis=1)
         bars = Bars(times, values, bars.source, None, any(part.adjusted for part in parts))
-    order = np.arange(len(bars), dtype=np.int32)
+    order: np.ndarray = np.arange(len(bars), dtype=np.int32)
 
     def where(index: int) -> str:
         part = starts.searchsorted(order[index], side="right") - 1

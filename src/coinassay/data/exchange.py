@@ -75,7 +75,8 @@ class Exchange:
             if as_time(start) < oldest:
                 raise InputError(
                     f"{self.name} serves only its newest {count} bars, which at "
-                    f"{timeframe_name(bar)} start at {time_name(oldest)}. For older ones, {_IMPORT}."
+                    f"{timeframe_name(bar)} start at {time_name(oldest)}. "
+                    f"For older ones, {_IMPORT}."
                 )
         self.market(symbol)
 
@@ -109,7 +110,8 @@ class Exchange:
         self, symbol: str, bar: pd.Timedelta, start: np.datetime64, end: np.datetime64
     ) -> list[Page]:
         """A short answer may be cut at either end, so ask again for what lies outside it."""
-        pages, spans = [], [(start, end)]
+        pages: list[Page] = []
+        spans = [(start, end)]
         while spans:
             left, right = spans.pop()
             page = self._page(symbol, bar, left, right)

@@ -14,7 +14,7 @@ from coinassay.data.naming import parse_timeframe, store_name, time_name, timefr
 from coinassay.data.sources import Page, Source
 from coinassay.data.store import check_timeframe, read_ledger, read_stored, write_bars, writing
 from coinassay.errors import InputError
-from coinassay.tables import parse_time
+from coinassay.tables import parse_time, plain_name
 
 Progress = Callable[[str, int, int], None]  # a symbol, its bars done, and its bars in all
 Span = tuple[np.datetime64, np.datetime64]
@@ -92,7 +92,7 @@ def fetch(
 
 
 def open_source(name: str) -> Source:
-    if store_name(name) == "BINANCEARCHIVE":
+    if plain_name(name) == "binancearchive":
         from coinassay.data.archives import BinanceArchive
 
         return BinanceArchive()

@@ -1,5 +1,6 @@
 """Putting coins on one time grid."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -8,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from coinassay.data.bars import Bars, as_time, bar_length
-from coinassay.data.candles import Candles
+from coinassay.data.candles import COLUMNS, Candles
 from coinassay.data.naming import time_name, timeframe_name
 from coinassay.data.reading import read_coins
 from coinassay.errors import InputError
 
 MAX_CELLS = 100_000_000  # bars × coins, at 41 bytes each
+ADJUSTED_NOTE = (
+    "Many closes lie below their bar's low, so they are taken to be adjusted for dividends. "
+    "A run uses these closes alone, and opens each bar at the close before it."
+)
 
 
 def load_candles(
@@ -88,7 +93,10 @@ def join(
         values[4, :, coin] = values[3, :, coin] * 0
         values[:, rows, coin] = _from_closes(bars, closes[:-1]) if bars.adjusted else bars.values
     times = pd.DatetimeIndex(first + step * np.arange(length), tz="UTC", name="timestamp")
-    return Candles(tuple(kept), times, pd.Timedelta(step), *values, traded)
+    if any(bars.adjusted for bars in kept.values()):
+        logging.getLogger(__name__).warning(ADJUSTED_NOTE)
+    arrays = dict(zip(COLUMNS, values, strict=True))
+    return Candles(tuple(kept), times, pd.Timedelta(step), traded=traded, **arrays)
 
 
 def _from_closes(bars: Bars, previous: np.ndarray) -> np.ndarray:

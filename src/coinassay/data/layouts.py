@@ -38,7 +38,7 @@ def find_layouts(header: Header, path: Path) -> list[Layout]:
     if not header.rows:
         # Binance, Kraken, ccxt and freqtrade all write the time and then these five.
         after = [c for c in everything if c > header.time_column and c != header.clock_column]
-        if len(after) < 5:
+        if len(after) < 5 or not header.first[after[4]]:
             raise InputError(
                 f"{path} has no header and too few columns for time, open, high, low, close and "
                 "volume. Add a row of column names."
@@ -46,11 +46,11 @@ def find_layouts(header: Header, path: Path) -> list[Layout]:
         return [Layout(tuple(after[:4]), (after[4],))]
     names = max(header.rows, key=lambda row: sum(_meaning(name) is not None for name in row))
     tickers = next((row for row in header.rows if row is not names and _is_tickers(row)), None)
-    if tickers is None:
+    if tickers is None or not any(map(_meaning, names[1:])):
         return [_layout(dict(enumerate(names)), path)]
     return [
         _layout({c: names[c] for c in everything if tickers[c] == symbol}, path, symbol)
-        for symbol in dict.fromkeys(filter(None, tickers[1:]))
+        for symbol in dict.fromkeys(tickers[c] for c in everything[1:] if _meaning(names[c]))
     ]
 
 

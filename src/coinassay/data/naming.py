@@ -1,6 +1,7 @@
 """How coins, bar lengths and times are written."""
 
 import re
+import unicodedata
 from datetime import datetime
 from pathlib import Path
 
@@ -28,38 +29,40 @@ QUOTES = (
 )
 _UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 _UNIT_WORDS = "weeks?|wk|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s"
-_NOT_COINS = ("DATA", "CANDLES", "OHLCV", "PRICES", "KLINES", "EXPORT", "TABLE", "TRAIN", "TEST")
+_NOT_COINS = re.compile(
+    "DATA|CANDLES|BARS|OHLCV?|PRICES?|KLINES|EXPORT|TABLE|TRAIN|TEST|DAILY|HOURLY|HISTORY|"
+    "JAN|FEB|MAR(CH)?|APR(IL)?|MAY|JUNE?|JULY?|AUG|SEPT?|OCT|NOV|DEC|(PART)?[0-9]*"
+)
 
 
 def store_name(symbol: str) -> str:
     """BTC/USDT, btc-usdt and BTC_USDT are all BTCUSDT, which is safe as a file name."""
+    symbol = unicodedata.normalize("NFKC", symbol).strip()
     name = re.sub(r"[\W_]", "", symbol.upper())
-    if not 0 < len(name) <= 40:
+    if not name or not re.fullmatch(r"[\w ./:^=$&()!+-]{1,40}", symbol):
         raise InputError(f"{symbol[:60]!r} is not a symbol. Write it like BTC/USDT.")
     return name
 
 
-def symbol_in_name(path: Path) -> str | None:
-    """The pair in a name like Binance_BTCUSDT_d.csv, or the whole of a name like AAPL.csv."""
-    stem = path.name.split(".")[0]
-    words = re.split(r"[\W_]+", stem.upper())
-    for before, word in zip(["", *words], words, strict=False):
-        if (
-            word in QUOTES
-            and before.isalnum()
-            and not before.isdigit()
-            and before not in _NOT_COINS
-        ):
-            # In Binance_BTC_USDT the pair ends at the last quote currency.
-            following = words[words.index(word) + 1 :][:1]
-            if not set(following) & set(QUOTES) or before in QUOTES:
-                return before + word
-        elif any(word.endswith(quote) and len(word) > len(quote) for quote in QUOTES):
+def pair_in_name(path: Path) -> str | None:
+    """The pair in a name like Binance_BTCUSDT_d.csv or BTC_USDT-1h.json."""
+    words = re.split(r"[\W_]+", path.name.split(".")[0].upper())
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if word not in QUOTES and word.endswith(QUOTES):
             return word
-    if stem.isalnum() and stem.upper() not in _NOT_COINS and len(stem) <= 40:
-        return (
-            stem.upper() if stem.isupper() or len(stem) <= 5 or path.suffix == ".parquet" else None
-        )
+        # In Binance_BTC_USDT, BTC is the coin and not the currency of a coin called Binance.
+        is_quote = word in QUOTES and (after not in QUOTES or before in QUOTES)
+        if is_quote and not _NOT_COINS.fullmatch(before):
+            return before + word
+    return None
+
+
+def ticker_in_name(path: Path) -> str | None:
+    """The whole of a name like AAPL.csv or btc.csv, where it can pass for a ticker."""
+    stem = path.name.split(".")[0]
+    likely = stem.isupper() or len(stem) <= 5 or path.suffix == ".parquet"
+    if likely and stem.isalnum() and not _NOT_COINS.fullmatch(stem.upper()):
+        return store_name(stem)
     return None
 
 
@@ -80,8 +83,10 @@ def timeframe_name(bar: pd.Timedelta | np.timedelta64) -> str:
     return f"{seconds / _UNIT_SECONDS[unit]:.10g}{unit}"
 
 
-def time_name(time: datetime | np.datetime64) -> str:
+def time_name(time: datetime | np.datetime64 | None) -> str:
     """A time in UTC as briefly as it can be written."""
+    if time is None:
+        return ""
     text = f"{pd.Timestamp(time):%Y-%m-%d %H:%M:%S}"
     return (
         text.removesuffix(" 00:00:00") if text.endswith(" 00:00:00") else text.removesuffix(":00")

@@ -72,8 +72,8 @@ def health_frame(candles: Candles) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Coin": coin.symbol,
-            "First bar": time_name(coin.first) if coin.bars else "",
-            "Last bar": time_name(coin.last) if coin.bars else "",
+            "First bar": time_name(coin.first),
+            "Last bar": time_name(coin.last),
             "Coverage": f"{np.floor(coin.coverage * 1e4) / 1e4:.2%}",  # 100% only if whole
             "Gaps": f"{coin.gaps:,}",
             "Flat run": f"{coin.longest_flat_bars:,}",

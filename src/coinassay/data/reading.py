@@ -9,7 +9,13 @@ import pyarrow as pa
 
 from coinassay.data.bars import Bars, as_step, bar_length, check_bars, merge, resample
 from coinassay.data.layouts import Layout, find_layouts
-from coinassay.data.naming import parse_timeframe, store_name, symbol_in_name, timeframe_name
+from coinassay.data.naming import (
+    pair_in_name,
+    parse_timeframe,
+    store_name,
+    ticker_in_name,
+    timeframe_name,
+)
 from coinassay.errors import InputError
 from coinassay.tables import Header, Table, is_table_file, plain_name, read_table
 from coinassay.tables.header import CLOSE_TIME_NAMES
@@ -41,7 +47,7 @@ def read_coins(
             others.add(stored)
             continue
         for name, bars in read_file(file):
-            name = name or (store_name(rename) if rename else None)
+            name = name or (store_name(rename) if rename else ticker_in_name(file))
             name = name or (wanted[0] if len(wanted) == 1 else None)
             if name is None:
                 raise InputError(
@@ -131,10 +137,17 @@ def read_file(path: Path) -> Iterator[tuple[str | None, Bars]]:
         raise InputError(f"{path} has no prices. Export it again.")
 
 
+def _release(table: Table, column: int) -> None:
+    """Let go of a column that has been read, so that a large file is never in memory twice."""
+    if table.columns.pop(column).nbytes > 2**24:
+        pa.default_memory_pool().release_unused()
+
+
 def _open_times(table: Table) -> np.ndarray:
     column = table.time_column
     assert column is not None  # find_layouts has refused the file otherwise
     times = table.times(column).astype("datetime64[ms]")
+    _release(table, column)
     seconds = times[:100].astype(np.int64) % 60_000 / 1000
     if plain_name(table.names[column]) not in CLOSE_TIME_NAMES and (seconds < 59).any():
         return times
@@ -150,8 +163,7 @@ def _bars(table: Table, layout: Layout, times: np.ndarray) -> Bars:
     values = np.empty((5, len(table)))
     for row, column in enumerate((*layout.prices, layout.volumes[0])):
         values[row] = table.numbers(column, allow_missing=True)
-        del table.columns[column]  # so that a large file is never in memory twice
-        pa.default_memory_pool().release_unused()
+        _release(table, column)
     _, high, low, close, volume = values
     if len(layout.volumes) > 1:
         # CryptoDataDownload swaps its two volumes in places. Quote over base is a traded price.
@@ -163,19 +175,19 @@ def _bars(table: Table, layout: Layout, times: np.ndarray) -> Bars:
         with np.errstate(all="ignore"):
             values[4] = np.where(is_base(other, volume) & ~is_base(volume, other), other, volume)
     # FinRL saves the adjusted close with the other prices as traded. One such bar is a typo.
-    below = np.count_nonzero((close < low * 0.9999) & (close > 0))
+    below = int(np.count_nonzero((close < low * 0.9999) & (close > 0)))
     adjusted = ADJUSTED in table.metadata or below >= max(5, len(close) / 10)
     return Bars(times, values, str(table.path), table.row_numbers, adjusted)
 
 
 def _by_symbol(table: Table, layout: Layout, bars: Bars) -> Iterator[tuple[str | None, Bars]]:
     if layout.symbol_column is None:
-        yield store_name(layout.symbol) if layout.symbol else symbol_in_name(table.path), bars
+        yield store_name(layout.symbol) if layout.symbol else pair_in_name(table.path), bars
         return
     labels, codes = table.categories(layout.symbol_column)
-    del table.columns[layout.symbol_column]
+    _release(table, layout.symbol_column)
     _check_coin_count(len(labels), table.path)
-    order = codes.argsort(kind="stable")
+    order = codes.astype(np.int16).argsort(kind="stable")  # a radix sort, for 16 bits
     for label, rows in zip(labels, np.split(order, np.bincount(codes).cumsum()), strict=False):
         try:
             name = store_name(label)

@@ -82,7 +82,7 @@ def _period_ends(stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
     before, after = np.r_[steps[:1], steps], np.r_[steps, steps[-1:]]
     # A step a little longer than the last is a longer month, not a gap. Where a daily series
     # turns hourly, its daily values still take a day.
-    own = np.where(after <= before * 1.2, after, before)
+    own: np.ndarray = np.where(after <= before * 1.2, after, before)
     own[0] = steps[:2].min() if steps[0] > usual * 1.2 else steps[0]
-    own[-1] = steps[-2:].min()
+    own[-1] = steps[-2:][steps[-2:] <= steps[-2:].min() * 1.2].max()
     return stamps + pd.to_timedelta(np.maximum(usual, own))

@@ -54,7 +54,7 @@ class DataSettings(Settings):
     """The length of a bar, like "5m" or "1h". Finer candles are resampled."""
 
     exchange: str | None = None
-    """An exchange to fetch missing candles from into `path`, like "binance" or "binance-archive"."""
+    """Where to fetch what `path` lacks, like "binance" or "binance-archive"."""
 
     @field_validator("symbols", mode="before")
     @classmethod
@@ -98,29 +98,24 @@ def load(
     They run from `warmup_bars` before training (None: from the first bar) to the end of the test
     period, so a store that grows later gives the same candles.
     """
-    if settings.exchange is not None:
-        _fetch_missing(settings, warmup_bars or 0, progress)
-    coins = read_coins([settings.path], settings.symbols, settings.timeframe)
+    symbols, timeframe = settings.symbols, settings.timeframe
+    if settings.exchange and symbols and timeframe and settings.train and settings.test:
+        first = settings.train[0] - (warmup_bars or 0) * parse_timeframe(timeframe)
+        period = (first, settings.test[1])
+        fetch(
+            settings.exchange,
+            symbols,
+            timeframe,
+            *period,
+            settings.path,
+            progress=progress,
+            finer_will_do=True,
+        )
+    coins = read_coins([settings.path], symbols, timeframe)
     start = None
     if settings.train and warmup_bars is not None:
         start = settings.train[0] - warmup_bars * pd.Timedelta(shared_bar(coins))
     return join(coins, start, settings.test[1] if settings.test else None)
-
-
-def _fetch_missing(settings: DataSettings, warmup_bars: int, progress: Progress | None) -> None:
-    assert settings.exchange and settings.symbols and settings.timeframe  # checked together
-    assert settings.train and settings.test
-    bar = parse_timeframe(settings.timeframe)
-    fetch(
-        settings.exchange,
-        settings.symbols,
-        settings.timeframe,
-        settings.train[0] - warmup_bars * bar,
-        settings.test[1],
-        settings.path,
-        progress=progress,
-        finer_will_do=True,
-    )
 
 
 def period_rows(settings: DataSettings, candles: Candles) -> tuple[range, range]:

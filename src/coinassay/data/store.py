@@ -1,6 +1,7 @@
 """The candle store: a folder with one SYMBOL.parquet per coin."""
 
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,8 +37,12 @@ def import_files(
                 if len(bars) > 9:
                     check_timeframe(stored, bar_length(bars.times))
                 coins[name] = merge([stored, bars])
-        for name, bars in coins.items():
-            write_bars(folder, name, bars, read_ledger(folder, name))
+
+        def save(name: str) -> None:
+            write_bars(folder, name, coins[name], read_ledger(folder, name))
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(save, coins))
     return coins
 
 
@@ -91,4 +96,10 @@ def write_bars(folder: Path, name: str, bars: Bars, ledger: bytes | None = None)
     notes = {ADJUSTED: b"true" if bars.adjusted else None, _LEDGER: ledger}
     table = pa.table(columns, metadata={key: note for key, note in notes.items() if note})
     with atomic_write(folder / f"{name}.parquet") as file:
-        pq.write_table(table, file, use_dictionary=False)
+        pq.write_table(
+            table,
+            file,
+            use_dictionary=False,
+            write_statistics=["timestamp"],
+            column_encoding={"timestamp": "DELTA_BINARY_PACKED"},
+        )

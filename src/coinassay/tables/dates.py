@@ -69,14 +69,13 @@ def _from_numbers(numbers: np.ndarray) -> np.ndarray:
         return _from_text(pa.chunked_array([[f"{number:.0f}" for number in numbers]]), compact=True)
     milliseconds = np.full(len(numbers), np.nan)
     for per_second in (1, 1e3, 1e6, 1e9):
-        fits = (numbers >= _EPOCH_SECONDS[0] * per_second) & (
-            numbers < _EPOCH_SECONDS[1] * per_second
-        )
-        milliseconds[fits] = numbers[fits] / (per_second / 1e3)
+        low, high = (seconds * per_second for seconds in _EPOCH_SECONDS)
+        fits = (numbers >= low) & (numbers < high)
+        np.divide(numbers, per_second / 1e3, out=milliseconds, where=fits)
     # A spreadsheet's fraction of a day is only good to the second.
     fits = (numbers >= _SPREADSHEET_DAYS[0]) & (numbers < _SPREADSHEET_DAYS[1])
     milliseconds[fits] = np.round((numbers[fits] - _SPREADSHEET_1970) * 86_400) * 1e3
-    return milliseconds.round().astype("datetime64[ms]").astype(_TIME)
+    return (milliseconds.round() * 1e3).astype(_TIME)
 
 
 def _from_text(text: pa.ChunkedArray, compact: bool = False) -> np.ndarray:

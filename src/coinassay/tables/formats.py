@@ -1,18 +1,13 @@
 """Opening a table in any of the file formats that we read."""
 
-import bz2
 import csv
-import gzip
 import io
 import json
-import lzma
+import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,14 +18,14 @@ from coinassay.tables.header import Header
 from coinassay.tables.numbers import decimal_mark
 from coinassay.tables.table import Table
 
-MAX_BYTES = 16 * 2**30
-_COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+MAX_BYTES = 8 * 2**30
+_COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _TYPED = (".parquet", ".pq", ".feather", ".arrow", ".json", ".jsonl", ".npy")
 _SHEETS = (".xlsx", ".xls", ".ods")
 _PICKLES = (".pkl", ".pickle")
 _DAMAGE = (
-    *(OSError, EOFError, ValueError, TypeError, OverflowError, RuntimeError),
-    *(csv.Error, lzma.LZMAError, pa.ArrowException, zipfile.BadZipFile, zlib.error),
+    *(OSError, EOFError, ValueError, TypeError, OverflowError, RuntimeError, SyntaxError),
+    *(csv.Error, pa.ArrowException, zipfile.BadZipFile, zlib.error, tokenize.TokenError),
 )
 
 
@@ -56,7 +51,7 @@ def read_table(path: Path | str, pick: Pick = lambda header: range(len(header.na
         if suffix in _TYPED:
             return _from_arrow(path, _read_typed(path, suffix), pick)
         if suffix in _SHEETS:
-            return read_delimited(path, partial(io.BytesIO, _sheet_as_csv(path)), pick)
+            return read_delimited(path, partial(pa.BufferReader, _sheet_as_csv(path)), pick)
         return read_delimited(path, partial(_open, path), pick)
     except InputError:
         raise
@@ -73,19 +68,15 @@ def _check_size(path: Path, size: int) -> None:
         raise InputError(f"{path} holds more than {MAX_BYTES >> 30} GB. Split it.")
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[IO[bytes]]:
+def _open(path: Path) -> pa.NativeFile:
     if path.suffix.lower() != ".zip":
-        with _COMPRESSED.get(path.suffix.lower(), open)(path, "rb") as file:
-            yield file
-        return
+        return pa.input_stream(path, _COMPRESSED.get(path.suffix.lower()))
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if is_table_file(Path(member.filename))]
         if len(members) != 1:
             raise InputError(f"{path} holds {len(members)} tables, not one. Unzip it first.")
         _check_size(path, members[0].file_size)
-        with archive.open(members[0]) as file:
-            yield file
+        return pa.BufferReader(archive.read(members[0]))
 
 
 def _sheet_as_csv(path: Path) -> bytes:
@@ -112,14 +103,16 @@ def _read_typed(path: Path, suffix: str) -> pa.Table:
     import pandas as pd
 
     with _open(path) as file:
-        if suffix == ".npy":
-            rows = np.load(file, allow_pickle=False)
-        else:
-            rows = (
-                json.load(file)
-                if suffix == ".json"
-                else list(map(json.loads, filter(bytes.strip, file)))
-            )
+        content = file.read()
+    if suffix == ".npy":
+        rows = np.load(io.BytesIO(content), allow_pickle=False)
+    elif suffix == ".json":
+        rows = json.loads(content)
+    else:
+        rows = [json.loads(line) for line in content.splitlines() if line.strip()]
+    if isinstance(rows, list) and len({len(row) for row in rows if isinstance(row, list)}) > 1:
+        odd = next(number for number, row in enumerate(rows, 1) if len(row) != len(rows[0]))
+        raise InputError(f"{path}: rows 1 and {odd} differ in length. Correct or delete one.")
     frame = pd.DataFrame(rows)
     names = [name if isinstance(name, str) else "" for name in frame.columns]
     columns = [
@@ -145,4 +138,5 @@ def _from_arrow(path: Path, body: pa.Table, pick: Pick) -> Table:
 def _first_text(cells: pa.ChunkedArray) -> str:
     if pa.types.is_nested(cells.type):
         return ""
-    return (cells[:1].cast(pa.string())[0].as_py() or "").strip()
+    texts = cells[:8].cast(pa.string()).to_pylist()
+    return next((text.strip() for text in texts if text and text != "nan"), "")

@@ -17,6 +17,7 @@ _TIME_NAMES = (
     *("datetime", "date", "time", "gmttime", "t"),
     *CLOSE_TIME_NAMES,
 )
+_EPOCH = re.compile(r"\d{9,19}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?9|1[258])|\d(\D\d{3}){3,6}([.,]0*)?")
 
 
 def plain_name(name: str) -> str:
@@ -30,7 +31,7 @@ class Header:
 
     names: list[str]  # "" where a column has none
     rows: list[list[str]]  # every row of labels above the data, as wide as `names`
-    first: list[str]  # the first row of data
+    first: list[str]  # each column's first value
 
     @cached_property
     def time_column(self) -> int | None:
@@ -40,8 +41,8 @@ class Header:
             if name in names and _may_be_time(self.first[names.index(name)]):
                 return names.index(name)
         dates = (column for column, cell in enumerate(self.first) if is_date(cell))
-        is_epoch = re.fullmatch(r"\d{9,19}(\.0*)?|\d\.\d+[eE]\+?(09|9|1[258])", self.first[0])
-        return next(dates, 0 if is_epoch else None)
+        epochs = (column for column, cell in enumerate(self.first[:2]) if _EPOCH.fullmatch(cell))
+        return next(dates, next(epochs, None))
 
     @cached_property
     def clock_column(self) -> int | None:
@@ -56,7 +57,9 @@ class Header:
 
 def _may_be_time(cell: str) -> bool:
     """Rules out a step counter called "time" and a trial called "t"."""
-    return is_date(cell) or bool(re.match(r"\d{5}|\d[.,]\d+[eE]\+?(0?[4-9]|1\d)$", cell))
+    return is_date(cell) or bool(
+        _EPOCH.fullmatch(cell) or re.match(r"\d{5}|\d[.,]\d+[eE]\+?0?[47]$", cell)
+    )
 
 
 def _is_value(cell: str) -> bool:
@@ -68,16 +71,16 @@ def find_header(rows: list[list[str]]) -> tuple[Header, int] | None:
     numeric = [row for row in rows if any(map(_is_value, row))]
     if not numeric:
         return None
-    body = numeric[len(numeric) // 2 :]
-    width = Counter(map(len, body)).most_common(1)[0][0]
-    body = [row for row in body if len(row) == width][:8]
+    width = Counter(map(len, reversed(numeric))).most_common(1)[0][0]
+    whole = [row for row in numeric if len(row) == width]
+    body = whole[len(whole) // 2 :][:8]
     valued = [c for c in range(width) if 2 * sum(_is_value(row[c]) for row in body) >= len(body)]
     rows = [(row + [""] * width)[:width] for row in rows]
 
     def values_in(row: list[str]) -> int:
         return sum(_is_value(row[column]) for column in valued)
 
-    labels, start = [], 0
+    labels: list[int] = []
     for number, row in enumerate(rows):
         if _names_by_number(row, body[-1]) and not labels[1:]:
             labels.append(number)
@@ -94,7 +97,11 @@ def find_header(rows: list[list[str]]) -> tuple[Header, int] | None:
     if start < 0 or not valued:
         return None
     names = [""] * width if named is None else rows[named]
-    return Header(names, [rows[n] for n in labels if n < start], rows[start]), start
+    first = [
+        next(filter(_is_value, cells), cells[0])
+        for cells in zip(*rows[start : start + 8], strict=True)
+    ]
+    return Header(names, [rows[n] for n in labels if n < start], first), start
 
 
 def _variety(row: list[str]) -> int:

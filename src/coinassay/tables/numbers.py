@@ -15,7 +15,7 @@ _GROUPING = "' \u00a0\u202f"  # between thousands, whatever the decimal mark
 class CellError(ValueError):
     """A cell that cannot be read. Whoever catches it knows the file and the column."""
 
-    def __init__(self, row: int, problem: str) -> None:
+    def __init__(self, row: int | np.integer, problem: str) -> None:
         super().__init__(problem)
         self.row = int(row)
 
@@ -36,12 +36,14 @@ def is_number(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of a table, or None if every cell reads both ways, as 1,234 does."""
-    marks = {"." if _POINT.match(cell) else "," for cell in cells if _reads_one_way(cell)}
-    return max(marks, default=None)  # the point, if there are both
-
-
-def _reads_one_way(cell: str) -> bool:
-    return bool(_POINT.match(cell)) != bool(_COMMA.match(cell))
+    mark = None
+    for cell in cells:
+        with_point, with_comma = _POINT.match(cell), _COMMA.match(cell)
+        if with_point and not with_comma:
+            return "."
+        if with_comma and not with_point:
+            mark = ","
+    return mark
 
 
 def parse_numbers(cells: pa.ChunkedArray, decimal: str | None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A table's cells, read as numbers or times, with errors that name the file, row and column."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,9 @@ from coinassay.errors import InputError
 from coinassay.tables.dates import parse_times
 from coinassay.tables.header import Header
 from coinassay.tables.numbers import CellError, parse_numbers
+
+_OTHER_ZONE = re.compile(r"(UTC|GMT) ?[+-]0?[1-9]|\b([A-Z]{1,2}[SD]T|[CEW]?ET)\b|(?i:local)")
+_NO_OFFSET = re.compile(r"[ T]\d\d?:[\d:.]+( ?[AP]M)?$")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +81,11 @@ class Table:
         """A column as datetime64[us] in UTC, in the file's order."""
         with self._naming(column):
             cells = self.columns[column]
+            first = self.header.first[column]
+            if _OTHER_ZONE.search(self.names[column]) and _NO_OFFSET.search(first):
+                raise CellError(
+                    0, f"{first!r} is not in UTC. Add its offset, like +09:00, to each time"
+                )
             if column == self.time_column and self.header.clock_column is not None:
                 parts = (cells, self.columns[self.header.clock_column])
                 cells = pc.binary_join_element_wise(*(p.cast(pa.string()) for p in parts), " ")
