@@ -20,6 +20,9 @@ class Market:
     halted: np.ndarray  # (bars,): the risk series, as known at this close, is over its threshold
     features: np.ndarray  # (bars, coins, features), unscaled
 
+    def __getitem__(self, rows: slice | list[int]) -> "Market":
+        return Market(**{name: array[rows] for name, array in vars(self).items()})
+
     @property
     def coins(self) -> int:
         return self.close.shape[1]

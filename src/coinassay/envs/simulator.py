@@ -1,11 +1,13 @@
 """Many portfolios in one market: the state that the compiled functions work on."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from coinassay.data.features import Scaler
-from coinassay.envs.accounting import Books, Prices, Rules, Tape, advance
+from coinassay.envs.accounting import Books, Prices, Rules, SizeRule, Tape, advance
 from coinassay.envs.market import Market
 from coinassay.envs.observation import View, observe
 from coinassay.envs.settings import MarketSettings
@@ -22,6 +24,7 @@ class Simulator:
         scaler: Scaler,
         portfolios: int,
         recorded_bars: int = 0,
+        sizes: Sequence[SizeRule] | None = None,
     ) -> None:
         bars, coins, feature_count = market.features.shape
         # Compiled code checks no index, so every shape is checked on the way in.
@@ -37,6 +40,7 @@ class Simulator:
         )
         self._features = _read_only(market.features.reshape(bars, -1))
         self._rules = _rules(settings, coins)
+        self._sizes = None if sizes is None else np.array(sizes, dtype=float).reshape(coins, 3)
         self._view = View.of(scaler, settings, feature_count)
         self.books = Books(
             np.full(portfolios, settings.initial_cash),
@@ -76,7 +80,13 @@ class Simulator:
         actions = np.ascontiguousarray(actions, dtype=np.float32)
         if actions.shape != self.books.holdings.shape:
             raise InputError(f"Give {self.books.holdings.shape} actions, not {actions.shape}.")
-        return advance(self._prices, self._rules, self.books, self.tape, actions)
+        return advance(self._prices, self._rules, self.books, self.tape, actions, self._sizes)
+
+    def hold(self) -> np.ndarray:
+        """Like `step`, with no order but the risk rule's."""
+        as_changes = self._rules._replace(target_weights=False)
+        no_change = np.zeros(self.books.holdings.shape, dtype=np.float32)
+        return advance(self._prices, as_changes, self.books, self.tape, no_change, self._sizes)
 
     @property
     def finished(self) -> np.ndarray:
