@@ -31,8 +31,6 @@ from coinassay.search.tasks import Validate
 from coinassay.search.workers import Workers, open_workers
 from coinassay.workflows.run import run
 
-CROWD = 100
-
 
 def stand_in(task: Validate, market: Market) -> Fit:
     """A result as large as a real one, at once."""
@@ -88,22 +86,22 @@ def stand_in_row(folder: Path, trials: int, cluster: LoopbackCluster | None) -> 
     shutil.rmtree(folder / "run")
     driver, scheduling = (marks[fits] - marks[0]) / fits * 1000
     return (
-        f"| {f'Dask, {CROWD}' if cluster else 'local, 2'} | {trials:,} | {driver:.1f} ms | "
+        f"| {trials:,} | {driver:.1f} ms | "
         f"{f'{scheduling:.1f} ms' if cluster else ''} | {ending:.1f} s |"
     )
 
 
-def stand_ins(folder: Path, trial_counts: list[int]) -> None:
-    print("| Workers | Trials | Driver CPU a fit | Scheduler CPU a fit | Matrices and verdict |")
+def stand_ins(folder: Path, trial_counts: list[int], crowd: int) -> None:
+    print("| Workers | Trials | Driver CPU a fit | Scheduler CPU a fit | Results and report |")
     print("|---|---|---|---|---|")
     stand_in_row(folder, 2, None)  # loads what the verdict needs
     for trials in trial_counts:
-        print(stand_in_row(folder, trials, None), flush=True)
+        print("| local, 2", stand_in_row(folder, trials, None), flush=True)
     with LoopbackCluster(folder) as cluster:
-        cluster.add_crowd(CROWD)
-        wait_for_workers(cluster.address, CROWD)
+        cluster.add_crowd(crowd)
+        wait_for_workers(cluster.address, crowd)
         for trials in trial_counts:
-            print(stand_in_row(folder, trials, cluster), flush=True)
+            print(f"| Dask, {crowd}", stand_in_row(folder, trials, cluster), flush=True)
 
 
 def real_row(folder: Path, trials: int, name: str, **options) -> str:
@@ -130,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tasks", choices=["stand-ins", "real"])
     parser.add_argument("--trials", type=int, nargs="+")
+    parser.add_argument("--crowd", type=int, default=100, help="Dask workers for the stand-ins")
     options = parser.parse_args()
     search_path = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
@@ -139,7 +138,7 @@ def main() -> None:
         if options.tasks == "real":
             real(folder, (options.trials or [5])[0])
         else:
-            stand_ins(folder, options.trials or [50, 1000])
+            stand_ins(folder, options.trials or [50, 1000], options.crowd)
 
 
 if __name__ == "__main__":

@@ -128,6 +128,8 @@ def worker_out_of_memory(driver: Driver, rng: random.Random) -> None:
     worker.rlimit(psutil.RLIMIT_CORE, (0, 0))
     worker.rlimit(psutil.RLIMIT_AS, (2**20, 2**20))
     wait_until(lambda: not driver.alive or not worker.is_running())
+    # A worker that crashes is replaced, and one that reports the lack of memory stops the run.
+    driver.wait_for_fits(len(saved_fits(driver.run)) + 1)
 
 
 def full_disk(driver: Driver, rng: random.Random) -> None:

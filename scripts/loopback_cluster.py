@@ -57,9 +57,15 @@ class LoopbackCluster:
 
 
 async def _crowd(address: str, count: int) -> None:
+    import dask
     from distributed import Worker
 
+    # Each worker watches its process many times a second, which a hundred cannot do at once.
+    housekeeping = {"admin.tick.interval": "2s", "admin.system-monitor.interval": "60s"}
+    housekeeping |= {"admin.system-monitor.gil.enabled": False, "worker.profile.enabled": False}
+    dask.config.set({f"distributed.{name}": value for name, value in housekeeping.items()})
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "memory_limit": 0}
+    options |= {"heartbeat_interval": "5s"}
     workers = [await Worker(address, nthreads=1, **options) for _ in range(count)]
     await workers[0].finished()
 

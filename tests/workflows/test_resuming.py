@@ -32,9 +32,13 @@ def test_only_damaged_fits_are_repeated(finished, copied):
     emptied.path(copied).write_bytes(b"")
     for name in ("proposals.json", "matrix.parquet", "verdict.json", "agent/agent.json"):
         (copied / name).write_bytes(b"[{")
+    (weights,) = copied.glob("fits/*/agent/weights.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-8] + bytes(8))
     workers = InProcess()
     run_here(finished.config, copied, workers)
-    assert [task.key for task in workers.tasks] == [cut, flipped, emptied]
+    *validations, retraining = workers.tasks
+    assert [task.key for task in validations] == [cut, flipped, emptied]
+    assert retraining.rows == finished.manifest.train
     assert results(copied) == results(finished.path)
 
 

@@ -131,11 +131,12 @@ def test_every_algorithm_and_number_of_coins_runs(tmp_path, coins, overrides):
     assert run.evidence().cross_trained == ("cv.method=kfold" in overrides)
 
 
-def test_gaps_and_late_listings_are_reported(tmp_path):
+def test_gaps_and_late_listings_are_reported(tmp_path, caplog):
     candles = small_candles()
     candles.traded[:600, 1] = candles.traded[700:703, 0] = False
     run = run_here(small_config(tmp_path, candles=candles), tmp_path / "run")
     notes = " ".join(run.summary.data_notes)
+    assert "Bars are missing from COIN0, COIN1." in caplog.text
     assert "COIN0 misses 3 bars" in notes
     assert "COIN1 starts 600 bars late" in notes
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -23,6 +24,7 @@ from coinassay.runs.manifest import Manifest
 from coinassay.runs.summary import Summary
 
 AGENT = "agent"
+DIGEST = "sha256.txt"
 JOURNAL = "study.journal"
 PROPOSALS = "proposals.json"
 REPORT = "report.html"
@@ -146,9 +148,20 @@ class Run:
         except (FileNotFoundError, ValueError):
             return []
 
-    def retrained_path(self, trial: int) -> Path:
-        """Where a trial's agent is kept once it has been trained on the whole training period."""
-        return self.path / FITS / trial_name(trial) / AGENT
+    def retrained(self, trial: int) -> Agent | None:
+        """A trial's agent as trained on the whole training period, if it is saved and intact."""
+        folder = self.path / FITS / trial_name(trial) / AGENT
+        with suppress(InputError, FileNotFoundError):
+            agent = Agent.load(folder)
+            if (folder / DIGEST).read_bytes() == agent.digest().encode():
+                return agent
+        return None
+
+    def save_retrained(self, trial: int, agent: Agent) -> None:
+        folder = self.path / FITS / trial_name(trial) / AGENT
+        agent.save(folder)
+        with atomic_write(folder / DIGEST) as file:
+            file.write(agent.digest().encode())
 
     def read(self, name: str, reader: Callable[[Path], T]) -> T:
         try:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from coinassay.agents import Agent
-from coinassay.errors import DivergedError, InputError
+from coinassay.errors import DivergedError
 from coinassay.metrics import sharpe
 from coinassay.runs import Fit, FitKey, Run, trial_name
 from coinassay.runs.folder import PROPOSALS
@@ -75,11 +75,10 @@ class _Driver:
         repeats = range(1, config.search.seeds + 1)
         keys = [FitKey(winner, split, n) for n in repeats for split in run.manifest.seed_splits]
         self._recall(keys)
-        tasks: list[Retrain | Validate] = []
-        try:
-            self._retrained = Agent.load(run.retrained_path(winner))
-        except InputError:
-            tasks.append(Retrain(winner, recipe, run.manifest.train, config.seed))
+        self._retrained = run.retrained(winner)
+        tasks = (
+            [] if self._retrained else [Retrain(winner, recipe, run.manifest.train, config.seed)]
+        )
         self._report()
         self._execute([*tasks, *self._tasks(keys)])
         assert self._retrained
@@ -106,7 +105,7 @@ class _Driver:
         for task, result in completed(self._workers, tasks):
             if isinstance(task, Retrain):
                 self._retrained = result.named(self._run.manifest.symbols)
-                self._retrained.save(self._run.retrained_path(task.trial))
+                self._run.save_retrained(task.trial, self._retrained)
             else:
                 result.save(task.key.path(self._run.path))
                 self._note(task.key, result)

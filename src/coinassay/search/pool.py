@@ -132,10 +132,10 @@ def serve() -> None:
         while True:
             task = tasks.get()
             try:
-                answer = task(market), None
+                answer = pickle.dumps((task(market), None))
             except Exception as error:
-                answer = None, error
-            pickle.dump(answer, answers)
+                answer = pickle.dumps((None, error))
+            answers.write(answer)
             answers.flush()
 
 

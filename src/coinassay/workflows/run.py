@@ -3,17 +3,19 @@
 import logging
 import os
 import shlex
+import textwrap
+from itertools import compress
 from pathlib import Path
 
 from coinassay.config import Config, load_config
 from coinassay.errors import CoinassayError
-from coinassay.runs import Manifest, Run, claim, overlapping_siblings
+from coinassay.runs import Run, claim, overlapping_siblings
 from coinassay.runs.folder import REPORT
 from coinassay.search.driver import Progress, search
 from coinassay.search.journal import write_journal
 from coinassay.search.workers import check_workers, open_workers
 from coinassay.workflows.conclusion import conclude
-from coinassay.workflows.study import prepare
+from coinassay.workflows.study import Study, prepare
 
 logger = logging.getLogger(__name__)
 
@@ -42,9 +44,9 @@ def run(
         Called with the fits done and the fits planned, at the start and after each fit.
     """
     check_workers(workers, scheduler)
-    study = prepare(config if isinstance(config, Config) else load_config(config), _log_fetch)
+    study = prepare(config if isinstance(config, Config) else load_config(config))
     with claim(Path(out).expanduser(), study.manifest) as folder:
-        _announce(folder.manifest)
+        _announce(study)
         _mention_siblings(folder)
         try:
             with open_workers(study.market, folder.path / ".market", workers, scheduler) as pool:
@@ -66,13 +68,13 @@ def _publish(run: Run) -> Run:
     return run
 
 
-def _log_fetch(symbol: str, done: int, total: int) -> None:
-    if done == total:
-        logger.info("Fetched %s.", symbol)
-
-
-def _announce(manifest: Manifest) -> None:
-    config = manifest.config
+def _announce(study: Study) -> None:
+    manifest, config = study.manifest, study.manifest.config
+    if incomplete := list(compress(manifest.symbols, ~study.candles.traded.all(axis=0))):
+        logger.warning(
+            "Bars are missing from %s. A coin cannot be traded where it has none.",
+            textwrap.shorten(", ".join(incomplete), 200),
+        )
     trials = config.search.distinct_trials
     if trials < config.search.trials:
         logger.warning(

@@ -1,6 +1,7 @@
 """From a config to everything that a run needs, with every check that comes before training."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from coinassay.runs import Manifest, library_versions
 from coinassay.runs.manifest import flatten
 from coinassay.search import limits
 
-FetchProgress = Callable[[str, int, int], None]
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,11 +29,11 @@ class Study:
     market: Market
 
 
-def prepare(config: Config, fetching: FetchProgress | None = None) -> Study:
+def prepare(config: Config) -> Study:
     """Load the candles, compute the features once, and check that the search can be judged."""
     limits.check_settings(config)
     warmup = config.features.warmup_bars
-    candles = load(config.data, warmup, fetching)
+    candles = load(config.data, warmup, _fetch_log())
     train, test = period_rows(config.data, candles)
     if train.stop <= warmup:
         raise InputError(
@@ -70,6 +71,17 @@ def prepare(config: Config, fetching: FetchProgress | None = None) -> Study:
         )
     check_size(validated, config.search.distinct_trials, config.verdict.blocks)
     return Study(manifest, candles, features, market)
+
+
+def _fetch_log() -> Callable[[str, int, int], None]:
+    started = set()
+
+    def log(symbol: str, done: int, total: int) -> None:
+        if symbol not in started:
+            started.add(symbol)
+            logger.info("Fetching %s bars of %s.", f"{total:,}", symbol)
+
+    return log
 
 
 def _file_hashes(config: Config) -> dict[str, str]:
