@@ -78,8 +78,10 @@ def _test_period(
     axes = figure.axes[0]
     for name, line in zip((*names, *baselines), axes.get_lines(), strict=False):
         end = axes.get_xlim()[1], OUTCOMES[name].cumulative_return
-        axes.plot(*end, "D", color=line.get_color(), mec="white", clip_on=False, scalex=False)
-    return _footed(figure, "◆ The published final return", results.scale.label, *remarks)
+        axes.plot(*end, "D", color=line.get_color(), mfc="none", clip_on=False, scalex=False)
+    theirs = ", ".join(f"{name} {OUTCOMES[name].cumulative_return:.1%}" for name in names)
+    published = f"◇ Published: {theirs}".replace("-", "−")
+    return _footed(figure, published, results.scale.label, *remarks)
 
 
 def _footed(figure: Figure, published: str, *remarks: str) -> Figure:

@@ -143,7 +143,8 @@ def _check_folder(out: Path) -> None:
 
 def _open_comparisons(paths: Iterable[str | Path], study: Study) -> dict[str, tuple[Run, Study]]:
     """Each run by its folder's name, with the features that its own agent needs."""
-    paper, found = study.manifest, {}
+    paper = study.manifest
+    found: dict[str, tuple[Run, Study]] = {}
     for path in dict.fromkeys(Path(path).expanduser().resolve() for path in paths):
         run = Run.open(path)
         manifest = run.manifest
