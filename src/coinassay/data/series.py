@@ -11,6 +11,7 @@ from coinassay.errors import InputError
 from coinassay.tables import Table, plain_name, read_table
 from coinassay.tables.numbers import is_number
 
+_UNEVEN = 1.2  # steps within this ratio are both whole periods, as 28 and 31 days are
 _VALUE_NAMES = ("close", "price", "last", "value")
 
 
@@ -75,14 +76,16 @@ def known_at_close(
 
 
 def _period_ends(stamps: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """A value's period is the shorter step beside it, since the longer may be a gap.
+
+    So where a daily series turns hourly, its days still take a day.
+    """
     steps = np.diff(stamps.tz_localize(None).to_numpy("datetime64[us]"))
     if not len(steps):
         raise InputError("A series with a single value has no period. Give its delay.")
     usual = np.sort(steps)[(len(steps) - 1) // 2]
-    before, after = np.r_[steps[:1], steps], np.r_[steps, steps[-1:]]
-    # A step a little longer than the last is a longer month, not a gap. Where a daily series
-    # turns hourly, its daily values still take a day.
-    own: np.ndarray = np.where(after <= before * 1.2, after, before)
-    own[0] = steps[:2].min() if steps[0] > usual * 1.2 else steps[0]
-    own[-1] = steps[-2:][steps[-2:] <= steps[-2:].min() * 1.2].max()
+    before = np.r_[steps[:2][-1], steps]  # the first value borrows the second step
+    after = np.r_[steps, steps[-2:][0]]  # and the last value the step before its own
+    own = np.minimum(before, after)
+    own = np.maximum(before, after, out=own, where=np.maximum(before, after) <= own * _UNEVEN)
     return stamps + pd.to_timedelta(np.maximum(usual, own))
