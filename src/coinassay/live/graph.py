@@ -1,0 +1,59 @@
+"""An agent's network as an ONNX graph."""
+
+import numpy as np
+
+from coinassay.agents import Agent
+from coinassay.agents.agent import LAYERS
+from coinassay.errors import CoinassayError
+
+INPUT, OUTPUT = "observations", "actions"
+OPSET, IR_VERSION = 17, 8  # old enough for any onnxruntime since 2022
+
+
+def onnx_model(agent: Agent) -> bytes:
+    """`Agent.act` as a serialised model, for any number of portfolios at once."""
+    try:
+        from onnx import TensorProto, checker, helper, numpy_helper
+    except ImportError:
+        raise CoinassayError('Exporting needs onnx: pip install "coinassay[export]"') from None
+
+    settings, coins = agent.recipe.agent, len(agent.symbols)
+    size = width = agent.weights[f"{LAYERS[0]}.weight"].shape[1]
+    # A chain: each step takes the last one's result, and the constants that it names.
+    steps: list[tuple[str, dict[str, np.ndarray], dict[str, int]]] = []
+    if settings.network == "shared":
+        size = 1 + coins * width
+        steps.append(("Gather", {"after_cash": np.arange(1, size, dtype=np.int64)}, {"axis": 1}))
+        steps.append(("Reshape", {"coin_rows": np.array([-1, width], np.int64)}, {}))
+    for layer in LAYERS:
+        names = f"{layer}.weight", f"{layer}.bias"
+        steps.append(("Gemm", {name: agent.weights[name] for name in names}, {"transB": 1}))
+        if layer != LAYERS[-1]:
+            steps.append(("Relu", {}, {}))
+    limits = {"low": np.array(-1, np.float32), "high": np.array(1, np.float32)}
+    steps.append(("Clip", limits, {}) if settings.algorithm == "ppo" else ("Tanh", {}, {}))
+    steps.append(("Reshape", {"portfolio_rows": np.array([-1, coins], np.int64)}, {}))
+
+    values = [INPUT, *(f"step_{number}" for number in range(1, len(steps))), OUTPUT]
+    nodes, initialisers = [], []
+    for number, (operator, inputs, attributes) in enumerate(steps):
+        node = helper.make_node(operator, [values[number], *inputs], [values[number + 1]])
+        node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
+        nodes.append(node)
+        initialisers += [numpy_helper.from_array(array, name) for name, array in inputs.items()]
+    graph = helper.make_graph(
+        nodes,
+        "policy",
+        [helper.make_tensor_value_info(INPUT, TensorProto.FLOAT, ["portfolios", size])],
+        [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["portfolios", coins])],
+        initialisers,
+    )
+    model = helper.make_model(
+        graph,
+        producer_name="coinassay",
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
+    )
+    helper.set_model_props(model, {"agent_hash": agent.digest()})
+    checker.check_model(model, full_check=True)
+    return model.SerializeToString()

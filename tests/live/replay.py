@@ -1,0 +1,109 @@
+"""A mock exchange that serves a run's candles under a clock that the test moves."""
+
+from dataclasses import replace
+from datetime import timedelta
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+from coinassay.data.generated import generate_market
+from coinassay.live import Journal, dry_run
+from tests.mock_exchange import COLUMNS, MockExchange
+from tests.small_run import run_here, small_config
+
+
+def waves():
+    """Prices that rise and fall every 40 to 60 bars: an edge that a very short fit finds."""
+    noise = generate_market("noise", bars=6000, coins=3)
+    wave = np.exp(0.03 * np.sin(2 * np.pi * np.arange(6001)[:, None] / [40, 50, 60]))
+    open_, close = noise.open * wave[:-1], noise.close * wave[1:]
+    high, low = np.maximum(open_, close) * 1.001, np.minimum(open_, close)
+    symbols = tuple(f"{symbol}USDT" for symbol in noise.symbols)
+    return replace(noise, symbols=symbols, open=open_, high=high, low=low, close=close)
+
+
+def small_search(folder, candles, *overrides):
+    settings = ["agent.steps=8000", "agent.rollout_size=2400", "agent.environments=120"]
+    settings += ["search.trials=2", "search.seeds=0", "search.space.gamma=[0.3, 0.5]", *overrides]
+    return run_here(small_config(folder, *settings, candles=candles), folder / "run")
+
+
+def pair(symbol):
+    return f"{symbol[:-4]}/USDT"
+
+
+class Replay:
+    """The clock starts just after the test period's first open, and moves only in `sleep`."""
+
+    def __init__(self, run, candles, journal):
+        self.run, self.journal, self.bar = run, Journal(journal), run.manifest.bar
+        self.start = run.manifest.period(run.manifest.test)[0].to_pydatetime()
+        self.wait_for(0)
+        self.on_sleep = lambda: None
+        frames = {
+            pair(symbol): pd.DataFrame(
+                {name: getattr(candles, name)[:, coin] for name in COLUMNS}, candles.times
+            )
+            for coin, symbol in enumerate(candles.symbols)
+        }
+        self.mock = MockExchange(frames, now=lambda: self.time)
+
+    def __enter__(self):
+        self.mock.__enter__()
+        return self
+
+    def __exit__(self, *error):
+        self.mock.__exit__(*error)
+
+    def at(self, bars):
+        return self.start + bars * self.bar
+
+    def wait_for(self, bars):
+        self.time = self.at(bars) + timedelta(seconds=6)
+
+    def sleep(self, seconds):
+        self.time += timedelta(seconds=seconds)
+        self.on_sleep()
+
+    def remove(self, symbol, bars):
+        frames = self.mock.bars
+        frames[pair(symbol)] = frames[pair(symbol)].drop([self.at(bar) for bar in bars])
+
+    def follow(self, bars, **options):
+        """Trade bar by bar until this many have closed."""
+        clock = {"now": lambda: self.time, "sleep": self.sleep}
+        options = {"journal": self.journal.path, "size_rules": False, **options}
+        with patch("ccxt.Exchange.throttle"):  # the rate limiter sleeps on the real clock
+            return dry_run(self.run, end=self.at(bars), url=self.mock.url, **clock, **options)
+
+    def catch_up(self, bars, **options):
+        """Trade as many bars in one poll."""
+        self.wait_for(bars)
+        return self.follow(bars, **{"start": self.start, **options})
+
+    def entries(self):
+        """Entry n is for bar n of the test period; the first, which only decides, is left out."""
+        return list(self.journal.entries())[1:]
+
+    def fills(self):
+        """In coins, (bars, coins), and negative for a sale."""
+        symbols, entries = self.run.manifest.symbols, self.entries()
+        fills = np.zeros((len(entries), len(symbols)))
+        for row, entry in enumerate(entries):
+            for fill in entry.fills:
+                sign = 1 if fill.side == "buy" else -1
+                fills[row, symbols.index(fill.symbol)] += sign * fill.amount
+        return fills
+
+
+def backtest_fills(run, bars=None):
+    return np.diff(run.ledger.filter(like="holding:").to_numpy(), axis=0, prepend=0)[:bars]
+
+
+def assert_same_as_backtest(replay, bars):
+    expected = backtest_fills(replay.run, bars)
+    assert np.count_nonzero(expected) >= 3
+    np.testing.assert_allclose(replay.fills(), expected, rtol=1e-6, atol=1e-9)
+    equity = [entry.equity for entry in replay.entries()]
+    np.testing.assert_allclose(equity, replay.run.backtest.agent[:bars], rtol=1e-7)

@@ -1,0 +1,156 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from coinassay.agents import AgentSettings
+from coinassay.data.features import compute_features
+from coinassay.envs import Simulator, build_market
+from coinassay.errors import InputError, RejectedError
+from coinassay.live import admit, dry_run, export, load_trader
+from coinassay.live.graph import onnx_model
+from coinassay.live.specification import observation_inputs
+from tests.live.replay import small_search
+from tests.small_run import contents
+
+
+def act(model, observations):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return session.run(["actions"], {"observations": observations})[0]
+
+
+@pytest.mark.parametrize("algorithm", ["ppo", "td3", "sac"])
+@pytest.mark.parametrize(("name", "size"), [("accepted", 10), ("rejected", 13)])
+def test_onnxruntime_gives_the_agents_actions(request, name, size, algorithm):
+    agent = request.getfixturevalue(name).agent
+    settings = AgentSettings(algorithm=algorithm, network=agent.recipe.agent.network)
+    agent = replace(agent, recipe=agent.recipe.model_copy(update={"agent": settings}))
+    observations = np.random.default_rng(0).normal(0, 3, (1000, size)).astype(np.float32)
+    expected = agent.act(observations)
+    assert expected.std() > 0.01
+    np.testing.assert_allclose(act(onnx_model(agent), observations), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["accepted", "rejected"])
+def test_the_specification_is_enough_to_build_an_observation(request, name, candles):
+    agent = request.getfixturevalue(name).agent
+    # Each coin is shown another's second input, as it is with a leader.
+    sources = agent.scaler.sources.copy()
+    sources[:, 1] = [2, 0, 0]
+    agent = replace(agent, scaler=replace(agent.scaler, sources=sources))
+    features = compute_features(candles, agent.recipe.features)
+    market = build_market(candles, features, agent.settings)
+    simulator = Simulator(market, agent.settings, agent.scaler, 1)
+    simulator.start(0, 501, 600)
+    cash, holdings, close = 3e5, np.array([900.0, 0, 4000]), candles.close[500]
+    simulator.books.cash[0], simulator.books.holdings[0] = cash, holdings
+    equity = cash + holdings @ close
+    raw = dict(zip(features.names, features.values[500].T, strict=True)) | {
+        "cash_per_equity": [cash / equity],
+        "cash_per_initial_cash": [cash / 1e6],
+        "value_per_equity": holdings * close / equity,
+        "coins_per_initial_cash": holdings / 1e6,
+        "close": close,
+    }
+    built = []
+    for each in observation_inputs(agent):
+        value = raw[each.feature][agent.symbols.index(each.coin) if each.coin else 0]
+        limit = each.limit or np.inf
+        built.append(np.clip((value - each.centre) / each.spread, -limit, limit))
+    np.testing.assert_allclose(built, simulator.observe()[0], rtol=1e-5, atol=1e-7)
+
+
+def test_an_export_stands_alone_and_can_be_repeated(copied, tmp_path):
+    agent, out = copied.agent, tmp_path / "out"
+    export(copied, out)
+    files = contents(out)
+    assert export(copied.path, out).verdict == copied.verdict
+    assert contents(out) == files
+    shutil.rmtree(copied.path)
+    trader = load_trader(out)
+    assert (trader.agent.digest(), trader.timeframe) == (agent.digest(), "5m")
+    specification = json.loads((out / "specification.json").read_text())
+    assert (specification["bar"], specification["history_bars"]) == (300, 25)
+    observations = np.full((1, len(specification["observation"])), 0.1, np.float32)
+    actions = act(str(out / "policy.onnx"), observations)
+    np.testing.assert_allclose(actions, agent.act(observations), atol=1e-6)
+    (out / "weights.safetensors").write_bytes(b"")
+    with pytest.raises(RejectedError, match="no longer matches"):
+        load_trader(out)
+
+
+def test_nothing_else_is_overwritten(copied, tmp_path):
+    for out in (copied.path, copied.path / "agent", copied.path / "verdict.json"):
+        with pytest.raises(InputError, match="--out"):
+            export(copied, out)
+    with pytest.raises(InputError, match="neither a run nor"):
+        load_trader(tmp_path)
+
+
+@pytest.mark.parametrize("command", ["export", "dry-run"])
+def test_a_rejected_agent_exits_3_with_the_reasons(rejected, coinassay, command):
+    before = contents(rejected.path)
+    result = coinassay(command, rejected.path)
+    assert result.returncode == 3
+    assert rejected.verdict.checks[1].reason in result.stderr
+    assert contents(rejected.path) == before
+
+
+def test_editing_the_verdict_does_not_open_the_gate(rejected, tmp_path):
+    path = shutil.copytree(rejected.path, tmp_path / "run") / "verdict.json"
+    path.write_text(path.read_text().replace('"accepted": false', '"accepted": true'))
+    for door in (export, load_trader):
+        with pytest.raises(RejectedError, match="FAILED"):
+            door(path.parent)
+
+
+@pytest.mark.parametrize("file", ["weights.safetensors", "agent.json"])
+def test_a_changed_agent_is_refused_whatever_the_flags(copied, file):
+    path = copied.path / "agent" / file
+    content = path.read_bytes()
+    changed = content.replace(b'"fee": 0.003', b'"fee": 0.001')
+    path.write_bytes(changed if changed != content else content[:-4] + b"\0\0\x80\x3f")
+    with pytest.raises(RejectedError, match="no longer matches"):
+        export(copied)
+    with pytest.raises(RejectedError, match="no longer matches"):
+        dry_run(copied, allow_rejected=True)
+
+
+def test_a_changed_feature_is_refused(candles, tmp_path):
+    code = tmp_path / "mine.py"
+    code.write_text("def span(bars):\n    return bars.high / bars.low\n")
+    feature = f"features.python=[{{function = 'span', path = '{code}', lookback_bars = 1}}]"
+    run = small_search(tmp_path, candles[:1500], feature, "agent.steps=100")
+    assert admit(run, allow_rejected=True).agent.digest() == run.verdict.agent_hash
+    code.write_text("def span(bars):\n    return bars.low / bars.high\n")
+    with pytest.raises(RejectedError, match=r"'span' in .* has changed"):
+        admit(run, allow_rejected=True)
+
+
+def test_siblings_count_as_attempts_and_are_named(copied, coinassay):
+    runs = copied.path.parent
+    for name in ("again", "given up", "earlier"):
+        shutil.copytree(copied.path, runs / name)
+    for name in ("verdict.json", "summary.json"):
+        (runs / "given up" / name).unlink()
+    manifest = runs / "earlier" / "manifest.json"
+    manifest.write_text(manifest.read_text().replace("2020-01-01T", "2019-01-01T"))
+    result = coinassay("export", copied.path)
+    assert result.returncode == 0, result.stderr
+    assert f"first/{copied.verdict.winner}, the best of 6 attempts" in result.stdout
+    assert "again (2), given up (2)." in result.stdout
+    assert json.loads((copied.path / "export" / "verdict.json").read_text())["attempts"] == 6
+
+
+def test_enough_siblings_turn_an_acceptance_into_a_refusal(copied):
+    other = shutil.copytree(copied.path, copied.path.with_name("long search"))
+    summary = json.loads((other / "summary.json").read_text())
+    (other / "summary.json").write_text(json.dumps(summary | {"attempts": 10**90}))
+    with pytest.raises(RejectedError, match=r"(?s)edge: FAILED.*long search \(10000"):
+        export(copied)
+    assert not (copied.path / "export").exists()

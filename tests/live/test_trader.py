@@ -1,0 +1,128 @@
+import re
+from datetime import timedelta
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+
+from coinassay.data.exchange import Exchange
+from coinassay.errors import InputError
+from coinassay.live import Portfolio, StaleDataError, Trader, export, load_trader, size_rules
+from tests.live.replay import Replay, backtest_fills, pair
+
+ROW = 4500  # the test period's first
+
+
+@pytest.fixture(scope="module")
+def trader(accepted):
+    return load_trader(accepted.path)
+
+
+def test_orders_are_the_backtests_fills_when_a_bar_opens_at_the_last_close(
+    trader, accepted, candles
+):
+    ledger, fills = accepted.ledger, backtest_fills(accepted)
+    holdings = ledger.filter(like="holding:").set_axis(candles.symbols, axis=1)
+    sides = set()
+    for bar in range(4, 200, 4):
+        portfolio = Portfolio(ledger.cash.iloc[bar - 1], holdings.iloc[bar - 1].to_dict())
+        # The candles run on into the future, which must not be seen.
+        orders = trader.orders(candles, portfolio, now=candles.times[ROW + bar])
+        signed = {o.symbol: o.amount if o.side == "buy" else -o.amount for o in orders}
+        assert [signed.get(name, 0) for name in candles.symbols] == pytest.approx(fills[bar])
+        assert [o.side for o in orders] == sorted((o.side for o in orders), reverse=True)
+        sides |= {order.side for order in orders}
+    assert sides == {"buy", "sell"}
+
+
+def test_ccxts_candles_go_in_and_orders_that_ccxt_leaves_unchanged_come_out(
+    trader, accepted, candles, tmp_path
+):
+    first = int(np.flatnonzero(backtest_fills(accepted).any(axis=1))[0])
+    pairs = [pair(symbol) for symbol in reversed(candles.symbols)]
+    with Replay(accepted, candles, tmp_path / "unused") as replay:
+        replay.wait_for(first)
+        client = Exchange("binance", replay.mock.url).client
+        sizes = size_rules(client, pairs)
+        since = int(replay.at(first - trader.history_bars).timestamp() * 1000)
+        rows = {name: client.fetch_ohlcv(name, trader.timeframe, since) for name in pairs}
+    assert len(rows[pairs[0]]) == trader.history_bars + 1  # the open candle too
+    orders = trader.orders(rows, Portfolio(1000), sizes, now=replay.time)
+    assert 0 < sum(order.cost for order in orders) * 1.003 <= 1000
+    for order in orders:
+        assert order.amount == float(client.amount_to_precision(order.symbol, order.amount))
+        assert order.price == rows[order.symbol][-2][4]
+    assert trader.orders(rows, Portfolio(1000), sizes, now=replay.time, decide=False) == []
+
+
+def test_the_manuals_bot_and_journal_reader_run(accepted, candles, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "live.md").read_text("utf-8")
+    reader, bot = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    fills, names = backtest_fills(accepted), {}
+    first = int(np.flatnonzero(fills.any(axis=1))[0])
+    pairs = [pair(symbol) for symbol in candles.symbols]
+    exec(bot, names)
+    with Replay(accepted, candles, tmp_path / "journal.jsonl") as replay:
+        replay.catch_up(8)
+        replay.wait_for(first)
+        client = Exchange("binance", replay.mock.url).client
+        client.fetch_balance = lambda: {"free": {"USDT": 1e6}}
+        client.create_order = Mock()
+        names["trade_once"](client, export(accepted, tmp_path / "out").path, pairs, replay.time)
+    placed = {call.args[0] for call in client.create_order.mock_calls}
+    assert placed == {pairs[coin] for coin in np.flatnonzero(fills[first])}
+    exec(reader.replace("runs/ppo/dry-run.jsonl", replay.journal.path.as_posix()), names)
+    assert names["bars"].equity.tolist()[1:] == pytest.approx(accepted.backtest.agent[:8].tolist())
+
+
+def test_stale_short_or_missing_candles_give_no_orders(trader, candles):
+    now, cash = candles.times[ROW], Portfolio(1000)
+    trader.orders(candles[ROW - 25 : ROW], cash, now=now + timedelta(seconds=299))
+    gappy = candles[:ROW]
+    gappy = type(gappy)(**vars(gappy) | {"traded": gappy.traded.copy()})
+    gappy.traded[-1, 1] = False
+    for given, time, message in (
+        (candles[:ROW], now + timedelta(seconds=300), "last candle closed"),
+        (candles[:ROW], None, "last candle closed"),
+        (candles[ROW - 24 : ROW], now, "need 25 closed candles"),
+        (dict.fromkeys(candles.symbols, ()), now, "25 closed candles"),
+        (gappy, now, "no candle for COIN1"),
+    ):
+        with pytest.raises(StaleDataError, match=message):
+            trader.orders(given, cash, now=time)
+
+
+@pytest.mark.parametrize(
+    ("portfolio", "message"),
+    [
+        (Portfolio(100, {"BTC": 1}), "does not trade BTC"),
+        (Portfolio(-1), "not negative"),
+        (Portfolio(0), "not all zero"),
+        (Portfolio(1, {"coin0/usdt": float("nan")}), "finite"),
+    ],
+)
+def test_a_bad_portfolio_is_named(trader, candles, portfolio, message):
+    with pytest.raises(InputError, match=message):
+        trader.orders(candles, portfolio, now=candles.times[ROW])
+
+
+def test_the_wrong_candles_are_named(trader, candles):
+    hourly = [[3_600_000 * hour, 1, 1, 1, 1, 1] for hour in range(50)]
+    for given, message in (
+        ({"COIN0/USDT": hourly}, "candles of COIN1USDT, COIN2USDT"),
+        (dict.fromkeys(candles.symbols, hourly), "these are 1h"),
+        ({name: [[1, 2]] for name in candles.symbols}, "as ccxt does"),
+    ):
+        with pytest.raises(InputError, match=message):
+            trader.orders(given, Portfolio(1))
+
+
+def test_the_papers_state_needs_the_initial_cash(rejected, candles):
+    trader, now = Trader(rejected.agent, rejected.manifest.bar), candles.times[ROW]
+    with pytest.raises(InputError, match="initial_cash"):
+        trader.orders(candles, Portfolio(10_000), now=now)
+    orders = trader.orders(candles, Portfolio(10_000, initial_cash=10_000), now=now)
+    expected = backtest_fills(rejected)[0] / 100
+    assert expected.any()
+    assert [order.amount for order in orders] == pytest.approx(expected[expected > 0], rel=1e-5)
