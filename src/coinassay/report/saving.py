@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Mapping
+from io import BytesIO
 from numbers import Number
 from pathlib import Path
 
@@ -31,10 +32,16 @@ _LATEX = str.maketrans(
 def save_figure(figure: Figure, stem: Path) -> list[Path]:
     """Write `stem` as SVG, PDF and PNG, each the same bytes every time."""
     paths = [_write(stem, "svg", svg(figure).encode())]
-    for kind, metadata in _UNDATED.items():
-        paths.append(stem.with_name(f"{stem.name}.{kind}"))
-        with styled(), atomic_write(paths[-1]) as file:
-            figure.savefig(file, format=kind, metadata=metadata)
+    engine = figure.get_layout_engine()
+    with styled():
+        figure.set_layout_engine(None)  # the layout stands, and takes longer than the drawing
+        try:
+            for kind, metadata in _UNDATED.items():
+                content = BytesIO()
+                figure.savefig(content, format=kind, metadata=metadata)
+                paths.append(_write(stem, kind, content.getvalue()))
+        finally:
+            figure.set_layout_engine(engine)
     return paths
 
 

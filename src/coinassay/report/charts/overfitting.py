@@ -48,6 +48,7 @@ def logit_distributions(results: Mapping[str, Overfitting]) -> Figure:
         entries.append((f"{label(name)}: PBO {result.pbo:.1%}", steps))
     axes.set(xlim=(-reach, reach), ylabel="Share of combinations")
     axes.set_xlabel("Logit λ of the winner's rank out of sample")
+    axes.locator_params(axis="x", nbins=7, steps=[1, 2, 5, 10])
     axes.set_ylim(0, 1.12 * axes.get_ylim()[1])
     axes.text(0.02, 0.98, "Overfitted", color=GREY, va="top", transform=axes.transAxes)
     percent_axis(axes.yaxis)
@@ -100,10 +101,10 @@ def pbo_history(curves: Mapping[str, pd.Series], limit: float) -> Figure:
     """PBO against the number of trials. Each curve is a result of `pbo_by_trials`."""
     figure, axes = new_figure()
     entries = {
-        name: axes.plot(curve.index, curve, "o-", color=colour(number), markersize=3)[0]
+        name: axes.plot(curve.index, curve, "o--" if number else "o-", color=colour(number), ms=3)[0]
         for number, (name, curve) in enumerate(curves.items())
     }
-    entries["Limit"] = axes.axhline(limit, color=GREY, linestyle="--", linewidth=0.9)
+    entries["Limit"] = axes.axhline(limit, color=INK, linestyle=":", linewidth=0.9)
     axes.set(xlabel="Trials so far", ylabel="PBO", ylim=(-0.03, 1.03))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
     percent_axis(axes.yaxis)
