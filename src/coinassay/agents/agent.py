@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -31,7 +32,7 @@ class Agent:
     recipe: Recipe
     scaler: Scaler
     weights: dict[str, np.ndarray]  # "<layer>.weight" is (outputs, inputs); and "<layer>.bias"
-    precision: str = "float32"  # of the hidden layers in training; it always acts in float32
+    precision: str = "float32"  # of its training; it always acts in float32
     symbols: tuple[str, ...] = ()
 
     @property
@@ -44,14 +45,17 @@ class Agent:
         if settings.network == "shared":
             observations = split_by_coin(observations, coins)
         inputs = np.ascontiguousarray(observations, dtype=np.float32)
-        return _forward(inputs, *self._layers, settings.algorithm != "ppo").reshape(-1, coins)
+        if inputs.shape[1] + 1 != len(self._layers[0]):  # compiled code checks no index
+            raise InputError("These observations have another size than the agent learned on.")
+        return _forward(inputs, self._layers, settings.algorithm != "ppo").reshape(-1, coins)
 
     @cached_property
-    def _layers(self) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
-        return (
-            tuple(self.weights[f"{layer}.weight"].T.copy() for layer in LAYERS),
-            tuple(self.weights[f"{layer}.bias"].copy() for layer in LAYERS),
+    def _layers(self) -> tuple[np.ndarray, ...]:
+        """Each is (inputs + 1, outputs), with the bias as its last row."""
+        parts = (
+            (self.weights[f"{name}.weight"].T, self.weights[f"{name}.bias"]) for name in LAYERS
         )
+        return tuple(np.vstack(part).astype(np.float32, order="C") for part in parts)
 
     def named(self, symbols: tuple[str, ...]) -> "Agent":
         """The same agent, knowing which coins it trades."""
@@ -100,9 +104,8 @@ class Agent:
                 precision=description["precision"],
                 symbols=tuple(description["symbols"]),
             )
-            for weight, bias in zip(*agent._layers, strict=True):
-                if weight.shape[1:] != bias.shape:
-                    raise ValueError("a layer's weights and biases differ in size")
+            if any(a.shape[1] + 1 != len(b) for a, b in pairwise(agent._layers)):
+                raise ValueError("its layers do not fit one another")
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"{folder} holds no readable agent ({error}). Give the `agent` folder of a "
@@ -112,17 +115,18 @@ class Agent:
 
 
 @njit(cache=True)
-def _forward(
-    values: np.ndarray,
-    weights: tuple[np.ndarray, ...],
-    biases: tuple[np.ndarray, ...],
-    squash: bool,
-) -> np.ndarray:
-    """Compiled, since validation calls it on a handful of rows many thousands of times."""
-    for layer in range(len(weights)):
-        values, bias = values @ weights[layer], biases[layer]
-        floor = np.float32(0.0 if layer < len(weights) - 1 else -np.inf)
+def _forward(values: np.ndarray, layers: tuple[np.ndarray, ...], squash: bool) -> np.ndarray:
+    """Validation calls this on a handful of rows, too few for a matrix product to pay."""
+    for depth, layer in enumerate(layers):
+        sums = np.empty((len(values), layer.shape[1]), dtype=np.float32)
         for row in range(len(values)):
-            for unit in range(len(bias)):
-                values[row, unit] = np.maximum(values[row, unit] + bias[unit], floor)
+            for unit in range(layer.shape[1]):
+                sums[row, unit] = layer[-1, unit]
+        for source in range(len(layer) - 1):
+            for row in range(len(values)):
+                value = values[row, source]
+                if depth == 0 or not value <= 0:  # ReLU, which lets NaN through
+                    for unit in range(layer.shape[1]):
+                        sums[row, unit] += value * layer[source, unit]
+        values = sums
     return np.tanh(values) if squash else np.clip(values, np.float32(-1), np.float32(1))

@@ -53,7 +53,7 @@ class AgentSettings(Settings):
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$")
     """Where to train: "cpu", "cuda" or "cuda:N"."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the hidden layers in training. "auto" is bfloat16 from width 256, on CPUs that have it."""
+    """Of the networks in training. "auto" is bfloat16 from width 128, on CPUs that have it."""
 
     def transitions(self, coins: int) -> int:
         """The training budget on a market of this many coins."""

@@ -87,35 +87,44 @@ def advance(
     equity, or in its log. `sizes` has a `SizeRule` for each coin; given None, numba compiles
     those branches away.
     """
-    if np.isnan(actions).any():
+    if _has_nan(actions):
         raise DivergedError("The policy's action is NaN. Try a lower learning rate.")
-    before, after, flows, buys, sells = np.zeros((5, *actions.shape))
-    equity = _appraise(prices, books, before)
-    _size_orders(rules, books, actions, before, equity, buys, sells)
-    sound = _pass_bars(prices, rules, sizes, books, tape, buys, sells, flows)
-    growth = _appraise(prices, books, after) / equity - 1
-    if not sound or np.isnan(growth.sum()):
+    scratch = np.empty((4, *actions.shape))
+    before, after, buys, sells = scratch[0], scratch[1], scratch[2], scratch[3]
+    rewards, equity = np.zeros(actions.shape), np.empty((2, len(actions)))
+    _appraise(prices, books, before, equity[0])
+    _size_orders(rules, books, actions, before, equity[0], buys, sells)
+    sound = _pass_bars(prices, rules, sizes, books, tape, buys, sells, rewards)
+    _appraise(prices, books, after, equity[1])
+    if not sound or _has_nan(equity):
         raise ArithmeticError("A balance is negative or NaN.")
-    rewards = after - before + flows
-    if rules.log_reward:
-        for book, gain in enumerate(growth):
-            per_unit = (np.log1p(gain) / gain if gain else 1.0) / equity[book]
-            for coin in range(rewards.shape[1]):
-                rewards[book, coin] *= per_unit
+    for book in range(len(actions)):
+        gain, per_unit = equity[1, book] / equity[0, book] - 1, 1.0
+        if rules.log_reward:
+            per_unit = (np.log1p(gain) / gain if gain else 1.0) / equity[0, book]
+        for coin in range(actions.shape[1]):
+            profit = after[book, coin] - before[book, coin] + rewards[book, coin]
+            rewards[book, coin] = profit * per_unit
     return rewards
 
 
 @njit(cache=True)
-def _appraise(prices: Prices, books: Books, values: np.ndarray) -> np.ndarray:
-    """Put each position's value at the current close in `values`, and return the equity."""
-    equity = np.empty(len(values))
+def _has_nan(values: np.ndarray) -> bool:
+    flat, found = values.ravel(), False
+    for at in range(len(flat)):
+        found |= np.isnan(flat[at])
+    return found
+
+
+@njit(cache=True, forceinline=True, _nrt=False)
+def _appraise(prices: Prices, books: Books, values: np.ndarray, equity: np.ndarray) -> None:
+    """Fill in each position's value at the current close, and each portfolio's equity."""
     for book in range(len(values)):
         row, total = np.uint64(books.row[book]), books.cash[book]
         for coin in range(values.shape[1]):
             values[book, coin] = value = books.holdings[book, coin] * prices.close[row, coin]
             total += value
         equity[book] = total
-    return equity
 
 
 @_helper

@@ -17,7 +17,7 @@ from coinassay.agents.settings import AgentSettings
 from coinassay.errors import InputError
 
 MAX_REPLAY = 1_000_000
-BFLOAT16_WIDTH = 256  # below this, casting costs about what it saves
+BFLOAT16_WIDTH = 128  # below this, each call costs about what it saves
 
 
 def stock_arguments(settings: AgentSettings, environments: int, transitions: int) -> dict[str, Any]:
@@ -62,7 +62,7 @@ def build_model(
             'of torch, or set it to "cpu".'
         )
     arguments = stock_arguments(settings, env.num_envs, transitions)
-    arguments |= {"seed": seed, "dtype": _hidden_dtype(settings)}
+    arguments |= {"seed": seed, "dtype": _working_dtype(settings)}
     if settings.algorithm != "ppo":
         arguments |= {"exploration": settings.exploration, "replay_ratio": settings.replay_ratio}
     with warnings.catch_warnings():
@@ -90,7 +90,7 @@ def learn(env: VecEnv, settings: AgentSettings, transitions: int, seed: int) -> 
     return model.actor_net
 
 
-def _hidden_dtype(settings: AgentSettings) -> torch.dtype:
+def _working_dtype(settings: AgentSettings) -> torch.dtype:
     if settings.precision != "auto":
         return getattr(torch, settings.precision)
     native = settings.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")

@@ -67,11 +67,13 @@ class TwinCritics(OffPolicyAlgorithm):
         super().__init__(*args, replay_buffer_class=Replay, **kwargs)  # type: ignore[misc, arg-type]
         policy: Any = self.policy
         self.replay_ratio = replay_ratio
-        self.actor_parameters = Parameters(policy.actor.parameters())
-        self.critic_parameters = Parameters(policy.critic.parameters())
-        self.target_parameters = Parameters(policy.critic_target.parameters())
-        self.critic_nets = [Network(q, dtype=dtype) for q in policy.critic.q_networks]
-        self.target_nets = [Network(q, dtype=dtype) for q in policy.critic_target.q_networks]
+        self.actor_parameters = Parameters(policy.actor.parameters(), dtype)
+        self.critic_parameters = Parameters(policy.critic.parameters(), dtype)
+        self.target_parameters = Parameters(policy.critic_target.parameters(), dtype)
+        self.critic_nets = [Network(self.critic_parameters, q) for q in policy.critic.q_networks]
+        self.target_nets = [
+            Network(self.target_parameters, q) for q in policy.critic_target.q_networks
+        ]
 
     @abstractmethod
     def explore(self, observations: Tensor) -> Tensor:

@@ -16,9 +16,10 @@ class PPO(stable_baselines3.PPO):
     def __init__(self, *args: Any, dtype: torch.dtype, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         policy = self.policy
-        self.parameters = Parameters(policy.parameters(), policy.optimizer.defaults["eps"])
-        self.actor_net = Network(policy.mlp_extractor.policy_net, policy.action_net, dtype=dtype)
-        self.critic_net = Network(policy.mlp_extractor.value_net, policy.value_net, dtype=dtype)
+        hidden = policy.mlp_extractor
+        self.parameters = Parameters(policy.parameters(), dtype, policy.optimizer.defaults["eps"])
+        self.actor_net = Network(self.parameters, hidden.policy_net, policy.action_net)
+        self.critic_net = Network(self.parameters, hidden.value_net, policy.value_net)
 
     def collect_rollouts(self, env: Any, *_: Any, **__: Any) -> bool:
         """Only the actor runs inside the loop; the critic sees the whole rollout afterwards."""
@@ -94,8 +95,7 @@ class PPO(stable_baselines3.PPO):
         slope = torch.where(unclipped, gain, 0.0).mul_(-1 / size)  # at the log likelihood
 
         self.actor_net.backward(noise.mul_(inverse_std).mul_(slope))
-        torch.mv(squared_noise.sub_(1).T, slope.view(-1), out=log_std.grad)
+        self.parameters.working_gradient[log_std].copy_(slope.view(-1) @ squared_noise.sub_(1))
         errors = self.critic_net(observations)[0].sub_(returns)
         self.critic_net.backward(errors.mul_(2 * self.vf_coef / size))
-        self.parameters.clip_gradient(self.max_grad_norm)
-        self.parameters.step(learning_rate)
+        self.parameters.step(learning_rate, self.max_grad_norm)

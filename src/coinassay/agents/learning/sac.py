@@ -31,10 +31,9 @@ class SAC(TwinCritics, stable_baselines3.SAC):
 
     def __init__(self, *args: Any, dtype: torch.dtype, exploration: float, **kwargs: Any) -> None:
         super().__init__(*args, dtype=dtype, **kwargs)
-        self.actor_net = Network(self.actor, dtype=dtype)  # heads: the mean and the log deviation
-        self.actor_net.silence()
-        self.actor_net.linears[-1].bias.data.fill_(math.log(exploration))
-        self.temperature_parameters = Parameters([self.log_ent_coef])
+        self.actor_net = Network(self.actor_parameters, self.actor)
+        self.actor_net.silence(math.log(exploration))  # its heads are the mean and log deviation
+        self.temperature_parameters = Parameters([self.log_ent_coef], torch.float32)
 
     def _draw(self, observations: Tensor) -> Draw:
         mean, raw_log_std = self.actor_net(observations)

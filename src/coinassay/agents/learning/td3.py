@@ -16,11 +16,11 @@ class TD3(TwinCritics, stable_baselines3.TD3):
     def __init__(self, *args: Any, dtype: torch.dtype, exploration: float, **kwargs: Any) -> None:
         super().__init__(*args, dtype=dtype, **kwargs)
         self.exploration = exploration
-        self.actor_net = Network(self.actor, dtype=dtype)
+        self.actor_net = Network(self.actor_parameters, self.actor)
         self.actor_net.silence()
-        self.actor_target_parameters = Parameters(self.actor_target.parameters())
+        self.actor_target_parameters = Parameters(self.actor_target.parameters(), dtype)
         self.actor_target_parameters.follow(self.actor_parameters, tau=1.0)
-        self.actor_target_net = Network(self.actor_target, dtype=dtype)
+        self.actor_target_net = Network(self.actor_target_parameters, self.actor_target)
 
     def explore(self, observations: Tensor) -> Tensor:
         actions = self.actor_net(observations)[0].tanh_()

@@ -101,7 +101,9 @@ def pbo_history(curves: Mapping[str, pd.Series], limit: float) -> Figure:
     """PBO against the number of trials. Each curve is a result of `pbo_by_trials`."""
     figure, axes = new_figure()
     entries = {
-        name: axes.plot(curve.index, curve, "o--" if number else "o-", color=colour(number), ms=3)[0]
+        name: axes.plot(curve.index, curve, "o--" if number else "o-", color=colour(number), ms=3)[
+            0
+        ]
         for number, (name, curve) in enumerate(curves.items())
     }
     entries["Limit"] = axes.axhline(limit, color=INK, linestyle=":", linewidth=0.9)
