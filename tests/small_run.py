@@ -1,7 +1,7 @@
 """A search small enough to run in the test's own process, in a fraction of a second."""
 
 from concurrent.futures import Future
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from unittest.mock import patch
 
 from coinassay.config import parse_config
@@ -47,11 +47,17 @@ class InProcess:
         return future
 
 
-def run_here(config, out, workers=None, **options):
+@contextmanager
+def runs_here(workers=None):
     with (
         patch("coinassay.workflows.run.open_workers", (workers or InProcess()).open),
         patch("coinassay.workflows.run._publish", lambda run: run),  # drawing takes seconds
     ):
+        yield
+
+
+def run_here(config, out, workers=None, **options):
+    with runs_here(workers):
         return run(config, out, **options)
 
 

@@ -131,7 +131,8 @@ def test_a_missing_gpu_is_named(market):
 
 def test_loading_needs_no_torch_and_refuses_damage(market, tmp_path):
     quick(market).save(tmp_path)
-    code = "import sys, coinassay.agents as a; a.Agent.load(sys.argv[1]); print('torch' in sys.modules)"
+    code = "import sys, coinassay.agents as a; a.Agent.load(sys.argv[1])"
+    code += "; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "False\n"
     description = json.loads((tmp_path / "agent.json").read_text())
     for change, message in (

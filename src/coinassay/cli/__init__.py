@@ -1,5 +1,6 @@
 """The command line: it parses, calls and prints. Commands import their libraries when run."""
 
+import io
 import sys
 
 import typer
@@ -20,6 +21,9 @@ app.add_typer(data.app, name="data")
 
 def main() -> None:
     """Run a command, turning expected failures into a message and an exit code."""
+    for stream in (sys.stdout, sys.stderr):  # a console that lacks × or α still gets the rest
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except (CoinassayError, OSError) as error:

@@ -27,6 +27,7 @@ def demo(
     out: Annotated[Path, typer.Option(help="Where to put both markets and runs.")] = Path(
         "runs/demo"
     ),
+    seed: Annotated[int, typer.Option(min=0, help="Of the markets and the search.")] = 0,
     workers: Workers = None,
 ) -> None:
     """Run the whole pipeline offline, on a market with a planted edge and on noise."""
@@ -34,7 +35,7 @@ def demo(
     from coinassay.workflows.demo import MARKETS, demo
 
     with watching() as progress:
-        runs = demo(out, workers=workers, progress=progress)
+        runs = demo(out, seed=seed, workers=workers, progress=progress)
     for name, finished in runs.items():
         typer.secho(f"\nThe market with {MARKETS[name][1]}", bold=True, underline=True)
         print_run(finished)

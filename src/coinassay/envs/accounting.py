@@ -4,7 +4,7 @@ An order is sized on a bar's close and filled at the next bar's open. A buy is a
 cash and a sell a number of coins, as with an exchange's market orders.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -17,9 +17,8 @@ ROUNDING = 1e-12
 # The helpers multiply by conditions instead of branching on them, since in training it is close
 # to random whether a coin trades. They allocate nothing, so they need no reference counts, and
 # `advance` looks for NaN, so that their `min` and `max` need not.
-_helper = njit(
-    cache=True, error_model="numpy", forceinline=True, fastmath={"nnan", "nsz"}, _nrt=False
-)
+_INLINED: dict[str, Any] = {"cache": True, "forceinline": True, "_nrt": False}
+_helper = njit(error_model="numpy", fastmath={"nnan", "nsz"}, **_INLINED)
 
 
 class Prices(NamedTuple):
@@ -91,10 +90,10 @@ def advance(
         raise DivergedError("The policy's action is NaN. Try a lower learning rate.")
     scratch = np.empty((4, *actions.shape))
     before, after, buys, sells = scratch[0], scratch[1], scratch[2], scratch[3]
-    rewards, equity = np.zeros(actions.shape), np.empty((2, len(actions)))
+    flows, equity = np.zeros(actions.shape), np.empty((2, len(actions)))
     _appraise(prices, books, before, equity[0])
     _size_orders(rules, books, actions, before, equity[0], buys, sells)
-    sound = _pass_bars(prices, rules, sizes, books, tape, buys, sells, rewards)
+    sound = _pass_bars(prices, rules, sizes, books, tape, buys, sells, flows)
     _appraise(prices, books, after, equity[1])
     if not sound or _has_nan(equity):
         raise ArithmeticError("A balance is negative or NaN.")
@@ -103,9 +102,9 @@ def advance(
         if rules.log_reward:
             per_unit = (np.log1p(gain) / gain if gain else 1.0) / equity[0, book]
         for coin in range(actions.shape[1]):
-            profit = after[book, coin] - before[book, coin] + rewards[book, coin]
-            rewards[book, coin] = profit * per_unit
-    return rewards
+            flows[book, coin] += after[book, coin] - before[book, coin]
+            flows[book, coin] *= per_unit
+    return flows
 
 
 @njit(cache=True)
@@ -116,7 +115,7 @@ def _has_nan(values: np.ndarray) -> bool:
     return found
 
 
-@njit(cache=True, forceinline=True, _nrt=False)
+@njit(**_INLINED)
 def _appraise(prices: Prices, books: Books, values: np.ndarray, equity: np.ndarray) -> None:
     """Fill in each position's value at the current close, and each portfolio's equity."""
     for book in range(len(values)):

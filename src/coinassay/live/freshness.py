@@ -8,7 +8,6 @@ import pandas as pd
 
 from coinassay.agents import Recipe
 from coinassay.data import Candles, known_at_close, read_series
-from coinassay.data.features.custom import _duration
 from coinassay.data.naming import time_name
 
 
@@ -44,4 +43,4 @@ def _files(recipe: Recipe) -> Iterator[tuple[Path, str | None, pd.Timedelta | No
     if recipe.market.risk_path:
         yield recipe.market.risk_path, recipe.market.risk_column, None
     for feature in recipe.features.files:
-        yield feature.path, feature.column, _duration(feature.delay)
+        yield feature.path, feature.column, feature.lag

@@ -15,7 +15,7 @@ def onnx_model(agent: Agent) -> bytes:
     try:
         from onnx import TensorProto, checker, helper, numpy_helper
     except ImportError:
-        raise CoinassayError('Exporting needs onnx: pip install "coinassay[export]"') from None
+        raise CoinassayError("Exporting needs the export extra: pip install onnx") from None
 
     settings, coins = agent.recipe.agent, len(agent.symbols)
     size = width = agent.weights[f"{LAYERS[0]}.weight"].shape[1]

@@ -34,11 +34,11 @@ _TRIAL_COLUMNS = {
 
 def run_page(run: Run) -> Page:
     """Everything about a finished run, the verdict first."""
-    figures, tables, facts = {}, {}, {}
+    page: _Section = {}, {}, {}
     for section in (_verdict, _inputs, _selection, _validation, _trials, _test):
-        for whole, part in zip((figures, tables, facts), section(run), strict=True):
+        for whole, part in zip(page, section(run), strict=True):
             whole.update(part)
-    return Page("run.html", figures, tables, facts)
+    return Page("run.html", *page)
 
 
 def _verdict(run: Run) -> _Section:

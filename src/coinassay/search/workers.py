@@ -50,7 +50,7 @@ def check_workers(count: int | None, scheduler: str | None) -> None:
     if scheduler is not None and count is not None:
         raise InputError("--workers counts local processes. Leave it out with --scheduler.")
     if scheduler is not None and not find_spec("distributed"):
-        raise InputError("--scheduler needs Dask. Install it: pip install 'coinassay[cluster]'")
+        raise InputError('--scheduler needs the cluster extra: pip install "dask[distributed]"')
     if count is not None and not 1 <= count <= _room():
         raise InputError(f"--workers is {count}, and this machine has memory for 1 to {_room()}.")
 

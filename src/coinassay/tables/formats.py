@@ -83,7 +83,8 @@ def _sheet_as_csv(path: Path) -> bytes:
     import python_calamine
 
     try:
-        sheet = python_calamine.load_workbook(path).get_sheet_by_index(0)
+        workbook = python_calamine.load_workbook(path)
+        sheet = workbook.get_sheet_by_index(0, load_merged_cells=False)
     except python_calamine.CalamineError as error:
         raise ValueError(error) from None
     text = io.StringIO()

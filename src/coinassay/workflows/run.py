@@ -4,7 +4,6 @@ import logging
 import os
 import shlex
 import textwrap
-from itertools import compress
 from pathlib import Path
 
 from coinassay.config import Config, load_config
@@ -70,7 +69,8 @@ def _publish(run: Run) -> Run:
 
 def _announce(study: Study) -> None:
     manifest, config = study.manifest, study.manifest.config
-    if incomplete := list(compress(manifest.symbols, ~study.candles.traded.all(axis=0))):
+    coins = zip(manifest.symbols, study.candles.traded.T, strict=True)
+    if incomplete := [symbol for symbol, traded in coins if not traded.all()]:
         logger.warning(
             "Bars are missing from %s. A coin cannot be traded where it has none.",
             textwrap.shorten(", ".join(incomplete), 200),

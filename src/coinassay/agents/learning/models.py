@@ -83,7 +83,7 @@ def learn(env: VecEnv, settings: AgentSettings, transitions: int, seed: int) -> 
     try:
         with torch.inference_mode():
             model = build_model(env, settings, transitions, seed)
-            model.learn(transitions, log_interval=None)
+            model.learn(transitions, log_interval=None)  # type: ignore[arg-type]
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)

@@ -26,7 +26,8 @@ class PPO(stable_baselines3.PPO):
         steps, count, device = self.n_steps, env.num_envs, self.device
         noise = torch.randn(steps, count, *env.action_space.shape, device=device)
         actions = noise * self.policy.log_std.exp()
-        seen, moves = [self._last_obs], []
+        seen: list[Any] = [self._last_obs]
+        moves = []
         for action in actions:
             action += self.actor_net(torch.from_numpy(seen[-1]).to(device))[0]
             moves.append(env.transition(action.numpy(force=True)))
@@ -70,18 +71,11 @@ class PPO(stable_baselines3.PPO):
         )
         for _ in range(self.n_epochs):
             for rows in torch.randperm(size, device=self.device).split(self.batch_size):
-                self.update(*(part.index_select(0, rows) for part in self.rollout), learning_rate)
+                self.update([part.index_select(0, rows) for part in self.rollout], learning_rate)
 
-    def update(
-        self,
-        observations: Tensor,
-        actions: Tensor,
-        old_likelihood: Tensor,
-        advantages: Tensor,
-        returns: Tensor,
-        learning_rate: float,
-    ) -> None:
+    def update(self, batch: list[Tensor], learning_rate: float) -> None:
         """One step down the clipped surrogate loss plus `vf_coef` times the value error."""
+        observations, actions, old_likelihood, advantages, returns = batch
         size, log_std = len(observations), self.policy.log_std
         if size > 1:
             advantages = (advantages - advantages.mean()).div_(float(advantages.std()) + 1e-8)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,10 +22,17 @@ def call_talib(
     function: str, bars: pd.DataFrame, output: int = 0, **parameters: float
 ) -> np.ndarray:
     """One output of a TA-Lib function."""
-    from talib import abstract
-
     inputs = {column: bars[column].to_numpy(copy=True) for column in COLUMNS}
-    return np.atleast_2d(abstract.Function(function)(inputs, **parameters))[output]
+    return np.atleast_2d(talib_function(function)(inputs, **parameters))[output]
+
+
+def talib_function(name: str) -> Any:
+    """TA-Lib's callable description of a function."""
+    import talib.abstract
+
+    if name.upper() not in talib.get_functions():
+        raise InputError(f"TA-Lib has no function {name!r}. Check its spelling.")
+    return talib.abstract.Function(name)  # type: ignore[attr-defined]
 
 
 def _return(bars: pd.DataFrame, window: int) -> pd.Series:

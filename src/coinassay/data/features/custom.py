@@ -11,7 +11,7 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from coinassay.data import Candles, known_at_close, read_series
-from coinassay.data.features.builtin import MAX_WINDOW_BARS, call_talib
+from coinassay.data.features.builtin import MAX_WINDOW_BARS, call_talib, talib_function
 from coinassay.data.features.indicator import Indicator, smoothed_warmup
 from coinassay.errors import InputError
 from coinassay.settings import Settings
@@ -33,12 +33,7 @@ class TalibFeature(Settings):
         return "_".join(str(part) for part in parts if part is not None)
 
     def indicator(self) -> Indicator:
-        import talib
-        from talib import abstract
-
-        if self.function.upper() not in talib.get_functions():
-            raise InputError(f"TA-Lib has no function {self.function!r}. Check its spelling.")
-        function = abstract.Function(self.function)
+        function = talib_function(self.function)
         for given, known, kind in (
             (self.parameters, function.parameters, "parameter"),
             ([self.output] if self.output else [], function.output_names, "output"),
@@ -126,7 +121,11 @@ class FileFeature(Settings):
     def name(self) -> str:
         return self.column
 
+    @property
+    def lag(self) -> pd.Timedelta:
+        return _duration(self.delay)
+
     def values(self, candles: Candles) -> np.ndarray:
         """The latest value known at each bar's close."""
         series = read_series(self.path, self.column)
-        return known_at_close(series, candles, _duration(self.delay))
+        return known_at_close(series, candles, self.lag)

@@ -48,8 +48,11 @@ class FeatureSettings(Settings):
 
     @property
     def custom(self) -> tuple[str, ...]:
-        features = (*self.talib, *self.python, *self.files)
-        return tuple(feature.name for feature in features)
+        return tuple(feature.name for feature in self._functions + self.files)
+
+    @property
+    def _functions(self) -> tuple[TalibFeature | PythonFeature, ...]:
+        return self.talib + self.python
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -58,7 +61,7 @@ class FeatureSettings(Settings):
 
     def indicators(self) -> list[Indicator]:
         """The features that are functions of the candles: `columns` without the files."""
-        custom = [feature.indicator() for feature in (*self.talib, *self.python)]
+        custom = [feature.indicator() for feature in self._functions]
         return [*map(builtin_indicator, self.builtin), *custom]
 
     @property

@@ -124,8 +124,8 @@ def correlations(matrix: pd.DataFrame, kept: Collection[str] | None = None) -> F
     axes.set_yticks(ticks, shown, fontsize=size)
     if kept is not None:
         texts = (*axes.get_xticklabels(), *axes.get_yticklabels())
-        for name, text in zip(2 * names, texts, strict=True):
-            text.set(**{"fontweight": "bold"} if name in kept else {"color": GREY})
+        for name, tick in zip(2 * names, texts, strict=True):
+            tick.set(**{"fontweight": "bold"} if name in kept else {"color": GREY})
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.grid(False)

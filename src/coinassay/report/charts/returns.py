@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -123,7 +124,7 @@ def _lines(
     axes: Axes, agents: Curves, baselines: Curves, height: Callable[[pd.Series], pd.Series]
 ) -> list[tuple[str, Artist]]:
     dashes = ("-", "--", ":")
-    looks = [
+    looks: list[dict[str, Any]] = [
         {"color": colour(number), "linestyle": dashes[number // len(COLOURS) % 3], "zorder": 3}
         for number in range(len(agents))
     ]

@@ -40,7 +40,8 @@ def scores_by_cost(trials: pd.DataFrame, winner: str) -> Figure:
 @styled()
 def scores_by_setting(scores: pd.Series, levels: Mapping[str, pd.Series]) -> Figure:
     """A row of scores for each level of each setting. `levels` holds each trial's category."""
-    names, headings, dots, medians = [], [], [], []
+    names: list[str] = []
+    headings, dots, medians = [], [], []
     for setting, level in levels.items():
         headings.append(len(names))
         names.append(label(setting))
