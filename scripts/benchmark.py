@@ -121,7 +121,11 @@ def ppo() -> None:
     table(
         "PPO, steps a second", "coinassay", "SB3", "SBX", "Ratio", "SBX on our environment", "Ratio"
     )
-    for width, steps, peer_steps in ((64, 61_440, 12_288), (512, 12_288, 4096), (1024, 4096, 4096)):
+    for width, steps, peer_steps in (
+        (64, 61_440, 12_288),
+        (512, 12_288, 4096),
+        (1024, 12_288, 4096),
+    ):
         recipe = joint(
             width=width, batch_size=512, epochs=10, rollout_size=4096, learning_rate=3e-4
         )

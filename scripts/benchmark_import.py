@@ -4,13 +4,11 @@ python scripts/benchmark_import.py [--rows 10000000] [--layout archives long]
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from multiprocessing import get_context
 from pathlib import Path
+
+from whole_process import measure
 
 COINS = 10
 MONTH_ROWS = 43_200
@@ -62,16 +60,8 @@ def write_files(folder: Path, layout: str, rows: int) -> None:
             append("candles.csv", table, coin == 0)
 
 
-def measure(*arguments: object) -> str:
-    """A Python process's wall time, CPU time and peak memory, as table cells."""
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{wall:.1f} s | {cpu:.1f} s | {peak_bytes / 1e9:.2f} GB"
+def cells(*arguments: object) -> str:
+    return "{:.1f} s | {:.1f} s | {:.2f} GB".format(*measure(*arguments))
 
 
 def main() -> None:
@@ -88,8 +78,8 @@ def main() -> None:
             # In another process, since a child's peak memory starts from its parent's.
             with get_context("spawn").Pool(1) as pool:
                 pool.apply(write_files, (files, layout, options.rows))
-            imported = measure("-m", "coinassay", "data", "import", files, "--out", ours)
-            converted = measure("-c", PANDAS, files, theirs, layout != "archives")
+            imported = cells("-m", "coinassay", "data", "import", files, "--out", ours)
+            converted = cells("-c", PANDAS, files, theirs, layout != "archives")
         print(f"| {LAYOUTS[layout]} | {imported} | {converted} |", flush=True)
 
 

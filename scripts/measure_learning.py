@@ -7,6 +7,7 @@ strengths was used to choose the defaults.
 """
 
 import argparse
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +47,13 @@ def measure(kind: str, seed: int, algorithm: str, options: argparse.Namespace) -
     gains = np.log(finished.backtest.iloc[-1] / config.market.initial_cash)
     row = {"algorithm": algorithm, "kind": kind, "accepted": finished.verdict.accepted}
     row |= {"agent": gains["agent"], "passive": gains["passive"]}
+    row["fees"] = finished.ledger.fees.sum() / config.market.initial_cash
     if kind in EDGES:
         periods = slice(config.features.warmup_bars, TRAIN_BARS), slice(TRAIN_BARS - 1, bars)
         stakes = {"rule": 1 / options.coins, "bold": config.market.weight_limit(options.coins)}
         for name, stake in stakes.items():
             row[name] = rule_return(candles, *periods, stake, config.market.fee)
-    print(seed, row, flush=True)
+    print(f"{folder.name}: {finished.verdict.summary}", file=sys.stderr)
     return row
 
 
@@ -68,12 +70,13 @@ def show(results: pd.DataFrame) -> None:
             f"| {(rows.agent / rows.rule).median():.0%} | {rows.bold.median():+.2f} "
             f"| {(rows.agent / rows.bold).median():.0%} |"
         )
-    print("\n| No edge | Accepted | Against passive holding, median | Worst |\n|---|---|---|---|")
+    print("\n| No edge | Accepted | Against passive holding, median | Worst | Most fees paid |")
+    print("|---" * 5 + "|")
     for kind, rows in results[~planted].groupby("kind", sort=False):
         lead = np.expm1(rows.agent) - np.expm1(rows.passive)
         print(
             f"| {kind} | {rows.accepted.sum()}/{len(rows)} "
-            f"| {lead.median():+.1%} | {lead.min():+.1%} |"
+            f"| {lead.median():+.1%} | {lead.min():+.1%} | {rows.fees.max():.1%} |"
         )
 
 
