@@ -26,7 +26,8 @@ def simple_returns(equity: ArrayLike) -> Floats:
 
 def cumulative_return(returns: ArrayLike) -> Any:
     """The compounded return: −0.3 when 1,000 became 700."""
-    return np.prod(1 + np.asarray(returns, dtype=float), axis=0) - 1
+    with np.errstate(over="ignore"):
+        return np.prod(1 + np.asarray(returns, dtype=float), axis=0) - 1
 
 
 def drawdown(returns: ArrayLike) -> Floats:

@@ -136,3 +136,11 @@ def test_the_template_shows_true_defaults_and_valid_examples(load, tmp_path):
 def test_the_settings_page_is_up_to_date(request):
     written = (request.config.rootpath / "docs" / "settings.md").read_text(encoding="utf-8")
     assert written == page() + "\n", "run: python -m coinassay.config.reference > docs/settings.md"
+
+
+def test_an_override_that_the_space_overrules_is_pointed_out(caplog):
+    table = {"data": {"path": "."}, "search": {"space": {"width": [4, 8], "gamma": [0.8, 0.9]}}}
+    fixed = parse_config(table, ["agent.width=16", "search.space.width="])
+    assert (list(fixed.search.space), caplog.text) == (["gamma"], "")
+    parse_config(table, ["agent.width=16"])
+    assert "agent.width has no effect" in caplog.text

@@ -98,7 +98,9 @@ def test_attempts_and_dependent_splits_raise_the_bar():
 def test_a_bull_market_is_not_skill_even_with_leverage(exposure):
     market = returns([12], seed=5)["trial_0"]
     matrix = (returns([0, -99, -99]) / 10).add(exposure * market, axis=0)
-    assert judge(matrix_evidence(matrix, "cash")).accepted
+    against_cash = judge(matrix_evidence(matrix, "cash"))
+    assert against_cash.accepted
+    assert "Cash was the only rival" in against_cash.checks[1].reason
     verdict = judge(matrix_evidence(matrix.assign(BTC=market), "btc"))
     assert (verdict.accepted, verdict.attempts) == (False, 3)
     assert judge(matrix_evidence((matrix + 0.0003).assign(BTC=market), "BTC")).accepted
@@ -204,3 +206,35 @@ def test_trying_again_until_accepted_does_not_pay():
 def test_broken_evidence_is_an_error(changes):
     with pytest.raises(InputError):
         judge(run(SKILLED, **changes))
+
+
+def test_a_search_of_bad_trials_cannot_rescue_a_selection():
+    alike = run(returns([10] * 8), settings=VerdictSettings(median_exception=False))
+    pooled = pool({"alike": alike, "bad": run(returns([-20] * 10, seed=1))})
+    verdict = judge(pooled)
+    assert verdict.pbo == 0
+    assert "cannot rescue" in failures(verdict)["selection"]
+    assert judge(pooled, VerdictSettings()).accepted
+
+
+def test_trials_may_come_one_to_a_file():
+    assert judge(pool({name: run(SKILLED[[name]]) for name in SKILLED})).accepted
+
+
+def test_being_short_in_a_bear_market_is_not_skill():
+    market = returns([-12], seed=5)["trial_0"]
+    matrix = (returns([0, -99, -99]) / 10).sub(market, axis=0)
+    assert not judge(matrix_evidence(matrix.assign(BTC=market), "BTC")).accepted
+    assert judge(matrix_evidence((matrix + 0.0003).assign(BTC=market), "BTC")).accepted
+
+
+@pytest.mark.parametrize("stray", [1e-6 * (1 + SKILLED["trial_1"]).cumprod(), np.arange(BARS) % 7])
+def test_an_interest_rate_or_a_label_is_no_winner(stray):
+    verdict = judge(matrix_evidence(returns([0, 0, 0]).assign(stray=stray), "cash"))
+    assert not verdict.accepted
+    assert "never has a losing period" in verdict.checks[1].reason
+
+
+def test_an_acceptance_under_loose_limits_says_so():
+    assert "(significance = 0.4)" in judge(run(SKILLED), VerdictSettings(significance=0.4)).summary
+    assert "looser" not in judge(run(SKILLED), VerdictSettings(significance=0.01)).summary

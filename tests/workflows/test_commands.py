@@ -1,4 +1,7 @@
 import json
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +13,11 @@ from coinassay.cli import app
 from coinassay.config import load_config
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
+from coinassay.envs import Market
 from coinassay.errors import InputError
 from coinassay.pbo import cscv
 from coinassay.workflows import demo
-from coinassay.workflows.backtest import backtest, performance
+from coinassay.workflows.backtest import backtest, passive_returns, performance
 from coinassay.workflows.gate import gate
 from tests.small_run import InProcess, run_here, small_config
 
@@ -38,6 +42,36 @@ def test_gate_pools_the_runs_with_the_same_splits_and_counts_them_all(finished, 
     assert verdict.winner == f"{best.path}/{best.summary.winner}"
     assert verdict.agent_hash == best.verdict.agent_hash
     assert verdict.pbo == cscv(np.hstack([finished.matrix, again.matrix])).pbo
+
+
+def test_gate_counts_an_unfinished_run_and_names_one_that_is_left_out(copied, caplog):
+    given_up = shutil.copytree(copied, copied.with_name("given up"))
+    (given_up / "verdict.json").unlink()
+    assert gate(copied, given_up).attempts == 6
+    assert "leaves out" not in caplog.text
+    assert gate(copied).attempts == 3
+    assert caplog.messages[-1].endswith("given up'")
+    with pytest.raises(InputError, match="unfinished"):
+        gate(given_up)
+
+
+def test_gate_goes_by_the_winners_settings_in_any_order(copied, tmp_path):
+    lax = run_here(small_config(tmp_path, "verdict.significance=0.4"), tmp_path / "lax")
+    assert gate(copied, lax.path) == gate(lax.path, copied)
+
+
+@pytest.mark.parametrize("name", ["matrix", "matrix_calendar", "matrix_passive"])
+def test_a_runs_matrix_is_no_way_round_its_checks(finished, name):
+    assert gate(finished.path / f"{name}.parquet", benchmark="cash") == finished.verdict
+
+
+def test_holding_a_coin_from_its_listing_is_passive():
+    close = np.ones((101, 3))
+    close[:51, 1] = close[:, 2] = 0
+    close[51:, 1] = 1.01 ** np.arange(50)
+    market = Market(close, close, close > 0, np.zeros(101, bool), np.zeros((101, 3, 0)))
+    passive = passive_returns(market, range(1, 101), np.array([[0, 0.5, 0]]))
+    assert np.prod(1 + passive) == pytest.approx(close[-1, 1])
 
 
 def test_gate_refuses_a_swapped_agent(finished, copied):
@@ -96,14 +130,28 @@ def test_init_writes_a_config_and_overwrites_nothing(tmp_path):
     assert load_config(tmp_path / "mine.toml").data.path == tmp_path / "candles"
     with pytest.raises(InputError, match="exists already"):
         invoke("init", tmp_path / "mine.toml")
+    with pytest.raises(InputError, match="under a file"):
+        invoke("init", tmp_path / "mine.toml" / "other.toml")
 
 
 def test_the_demo_prints_a_summary_for_each_market(tmp_path, monkeypatch):
     quick = ["search.steps=50", "search.trials=2", "search.seeds=2", "cv.groups=3"]
     monkeypatch.setattr(demo, "load_config", lambda path, own: load_config(path, own + quick))
     monkeypatch.setattr("coinassay.workflows.run.open_workers", InProcess().open)
+    for name in ("socket.socket.connect", "socket.getaddrinfo"):
+        monkeypatch.setattr(name, lambda *_: pytest.fail("The demo used the network."))
     result = invoke("demo", "--out", tmp_path / "[bold]demo")
     for label in ("PBO ", "Winner ", "Seeds ", "Test "):
         assert result.stdout.count(f"\n{label}") == 2
     assert result.stdout.count("[bold]demo") >= 2
     assert result.stderr.count("11 fits: 2 trials × 3 splits") == 2
+
+
+def test_importing_the_package_uses_no_network():
+    code = (
+        "import os, sys\n"
+        "network = ('socket.connect', 'socket.getaddrinfo')\n"
+        "sys.addaudithook(lambda event, _: event in network and os._exit(1))\n"
+        "import coinassay.cli, coinassay.live, coinassay.workflows.demo"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

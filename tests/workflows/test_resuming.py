@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from coinassay.errors import CoinassayError, InputError
-from coinassay.runs import FitKey, Run, claim, overlapping_siblings
+from coinassay.runs import Fit, FitKey, Run, claim, overlapping_siblings
 from coinassay.workflows.status import seconds_per_fit, status
 from tests.small_run import InProcess, contents, run_here, small_candles, small_config
 
@@ -40,6 +40,18 @@ def test_only_damaged_fits_are_repeated(finished, copied):
     assert [task.key for task in validations] == [cut, flipped, emptied]
     assert retraining.rows == finished.manifest.train
     assert results(copied) == results(finished.path)
+
+
+def test_a_flipped_bit_in_any_header_of_a_fit_is_harmless_or_caught(finished, tmp_path):
+    path = tmp_path / "fit.npz"
+    content, whole = FitKey(0, 0).path(finished.path).read_bytes(), finished.fit(FitKey(0, 0))
+    for position in (*range(200), *range(-200, 0)):
+        for bit in (1, 8):
+            damaged = bytearray(content)
+            damaged[position] ^= bit
+            path.write_bytes(damaged)
+            fit = Fit.load(path)
+            assert fit is None or fit.returns.tobytes() == whole.returns.tobytes()
 
 
 def test_a_full_disk_loses_only_the_fit_being_written(finished, tmp_path, monkeypatch):
@@ -80,6 +92,18 @@ def test_an_extension_withdraws_the_old_verdict_at_once(copied, tmp_path):
     assert str(status(copied)).startswith("Stopped: 9 of 20 fits.")
     with pytest.raises(InputError, match="unfinished"):
         Run.open(copied).evidence()
+
+
+def test_more_trials_and_fewer_seeds_withdraw_the_old_results(tmp_path):
+    def config(trials, seeds):
+        counts = (f"search.trials={trials}", f"search.seeds={seeds}")
+        return small_config(tmp_path, "cv.method=walk_forward", *counts)
+
+    first = run_here(config(2, 1), tmp_path / "run")
+    with claim(first.path, first.manifest.model_copy(update={"config": config(3, 0)})) as second:
+        assert second.manifest.planned_fits == first.manifest.planned_fits
+        assert not second.finished
+        assert not list(second.path.glob("matrix*"))
 
 
 @pytest.mark.parametrize(

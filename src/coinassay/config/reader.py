@@ -1,5 +1,6 @@
 """Reading a TOML config and `--set` overrides, with messages that name the setting at fault."""
 
+import logging
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -15,6 +16,8 @@ from coinassay.settings import Settings
 
 MAX_CHARACTERS = 1_000_000
 
+logger = logging.getLogger(__name__)
+
 
 def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
     """Read a config file, then apply overrides of the form `section.key=value`.
@@ -22,7 +25,7 @@ def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
     Paths in the file are relative to it, and paths in overrides to the working directory.
     An override with nothing after the `=` returns the setting to its default.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -50,12 +53,21 @@ def parse_config(
 ) -> Config:
     """A config from nested dictionaries, whose relative paths start at `folder`."""
     settings = _tidy(dict(table), Config, folder)
+    changes: dict[str, Any] = {}
     for override in overrides:
-        _merge(settings, _tidy(_parse_override(override), Config, Path()))
+        change = _tidy(_parse_override(override), Config, Path())
+        _merge(settings, change)
+        _merge(changes, change)
     try:
-        return Config.model_validate(settings)
+        config = Config.model_validate(settings)
     except ValidationError as error:
         raise InputError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from error
+    for name in changes.get("agent", {}).keys() & config.search.space.keys():
+        logger.warning(
+            f"--set agent.{name} has no effect, as the search tries other values. "
+            f"To fix it at one, add --set search.space.{name}= as well."
+        )
+    return config
 
 
 def alternatives(annotation: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,9 @@ from numpy.typing import ArrayLike
 from coinassay.errors import InputError
 from coinassay.metrics import ratio, sharpe
 from coinassay.pbo.returns import Matrix, as_frame, refuse_amounts, refuse_levels, require_finite
+
+if TYPE_CHECKING:
+    from coinassay.pbo.verdict import VerdictSettings
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,6 +47,10 @@ class Evidence:
     """What the winner was chosen by. `pool` compares it between searches."""
     splits: str = ""
     """Any text that is equal for two searches exactly when they share their splits."""
+    settings: "VerdictSettings | None" = None
+    """What the search set out to be judged by."""
+    alone: "Evidence | None" = None
+    """After `pool` has joined several searches, the winner's own."""
 
     def __post_init__(self) -> None:
         trials = self.calendar.columns
@@ -75,8 +83,8 @@ def matrix_evidence(
     ----------
     benchmark
         "cash", or the name of a column that is not a trial but the returns to beat. A trial that
-        levers the benchmark (β > 1) has to beat it at that leverage. With None, the verdict
-        cannot accept.
+        levers the benchmark (β > 1), or is short of it as it falls, has to beat that position
+        held passively. With None, the verdict cannot accept.
     attempts
         How many trials were tried in all, if the matrix leaves some out.
     cross_trained
@@ -91,7 +99,8 @@ def matrix_evidence(
     passive = None
     if reference is not None:
         centred = reference - reference.mean()
-        leverage = np.maximum(1, ratio(centred @ trials.to_numpy(), centred @ centred))
+        beta = ratio(centred @ trials.to_numpy(), centred @ centred)
+        leverage = np.where((beta < 0) & (reference.mean() < 0), beta, np.maximum(1, beta))
         passive = pd.DataFrame(np.outer(reference, leverage), *trials.axes, copy=False)
     return Evidence(
         matrix=trials,
@@ -154,6 +163,7 @@ def pool(searches: Mapping[str, Evidence]) -> Evidence:
         winner=f"{best_name}/{best.winner}",
         attempts=sum(search.attempts for search in searches.values()),
         price_levels=any(search.price_levels for search in alike.values()),
+        alone=best if len(alike) > 1 else None,
     )
 
 

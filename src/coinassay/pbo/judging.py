@@ -19,11 +19,12 @@ FAILURES = {
 
 
 def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdict:
-    """Accept the winner only if it has an edge and no check fails."""
-    settings = settings or VerdictSettings()
-    pbo = pbo_calendar = cscv(evidence.matrix, settings.blocks).pbo
-    if evidence.calendar is not evidence.matrix:
-        pbo_calendar = cscv(evidence.calendar, settings.blocks).pbo
+    """Accept the winner only if it has an edge and no check fails.
+
+    Without `settings` it goes by those of the evidence, or else by the defaults.
+    """
+    settings = settings or evidence.settings or VerdictSettings()
+    pbo, pbo_calendar = _both_pbos(evidence, settings)
     edge = _edge(evidence, evidence.winner, settings)
     checks = (
         _selection(evidence, pbo, pbo_calendar, settings),
@@ -39,6 +40,8 @@ def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdic
         summary = f"Rejected: {winner} {', and '.join(failures)}."
     else:
         summary = f"Accepted: {winner} shows an edge that luck does not explain."
+        if loosened := _loosened(settings):
+            summary = f"Accepted: {winner} passes under looser limits than usual ({loosened})."
     overfitted = pbo >= settings.alpha
     return Verdict(
         accepted=bool(edge.passed) and not failures,
@@ -55,6 +58,23 @@ def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdic
         attempts=evidence.attempts,
         agent_hash=evidence.agent_hash,
     )
+
+
+def _loosened(settings: VerdictSettings) -> str:
+    usual = VerdictSettings()
+    looser = {
+        "alpha": settings.alpha > usual.alpha,
+        "significance": settings.significance > usual.significance,
+        "min_position_changes": settings.min_position_changes < usual.min_position_changes,
+    }
+    return ", ".join(f"{name} = {getattr(settings, name)}" for name in looser if looser[name])
+
+
+def _both_pbos(evidence: Evidence, settings: VerdictSettings) -> tuple[float, float]:
+    pbo = cscv(evidence.matrix, settings.blocks).pbo
+    if evidence.calendar is evidence.matrix:
+        return pbo, pbo
+    return pbo, cscv(evidence.calendar, settings.blocks).pbo
 
 
 def _selection(
@@ -80,6 +100,12 @@ def _selection(
             else ": too often, the best trial on one half of the data is no better than the "
             "median on the other."
         )
+    # Joining a search of bad trials lowers PBO, and must not rescue a winner that failed alone.
+    if passed and (alone := evidence.alone) and alone.matrix.shape[1] > 1:
+        own = _selection(alone, *_both_pbos(alone, settings), settings)
+        if not own.passed:
+            reason = f"Other searches cannot rescue the winner's own, in which {own.reason}"
+            return own.model_copy(update={"reason": reason})
     return Check(
         name="selection", value=worst, threshold=settings.alpha, passed=passed, reason=reason
     )
@@ -119,6 +145,17 @@ def _edge(evidence: Evidence, trial: str, settings: VerdictSettings) -> Check:
         )
     elif not passed:
         reason += " Luck, or the market's own drift, could explain that."
+    elif returns.min() >= 0:
+        passed = False
+        reason += (
+            " But it never has a losing period, so it is an interest rate, a label or a look at "
+            "the future, and not a strategy. Remove the column, or name it with --benchmark."
+        )
+    elif not passive.any():
+        reason += (
+            " Cash was the only rival, and a rising market beats cash: if the trials hold an "
+            "asset, name its returns with --benchmark."
+        )
     return Check(
         name="edge", value=p_value, threshold=settings.significance, passed=passed, reason=reason
     )

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from coinassay.errors import InputError
 from coinassay.runs.fits import FITS
-from coinassay.runs.folder import AGENT, JOURNAL, PROPOSALS, REPORT, SUMMARY, VERDICT, Run
+from coinassay.runs.folder import AGENT, JOURNAL, MATRICES, PROPOSALS, REPORT, SUMMARY, VERDICT, Run
 from coinassay.runs.manifest import MANIFEST, Manifest, version_differences
 
 LOCK = ".run.lock"
@@ -88,8 +88,9 @@ def _adopt(folder: Path, manifest: Manifest) -> Run:
         logger.warning("Resuming with %s, so new fits may not repeat exactly.", versions)
     if manifest.config == stored.config:
         return Run(folder, stored)
-    if manifest.planned_fits != stored.planned_fits:
-        for name in (VERDICT, SUMMARY, REPORT, JOURNAL):
+    old, new = stored.config.search, manifest.config.search
+    if (old.distinct_trials, old.seeds) != (new.distinct_trials, new.seeds):
+        for name in (VERDICT, SUMMARY, REPORT, JOURNAL, *MATRICES):
             (folder / name).unlink(missing_ok=True)
         shutil.rmtree(folder / AGENT, ignore_errors=True)
     return _write(Run(folder, stored.model_copy(update={"config": manifest.config})))

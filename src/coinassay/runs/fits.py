@@ -1,10 +1,11 @@
 """The result of one fit, in a file of its own."""
 
 import json
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -57,8 +58,12 @@ class Fit:
     def load(cls, path: Path) -> "Fit | None":
         """The fit at `path`, or None if it is missing or fails its checksum."""
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            # NumPy parses an array's header, and may stop reading, before the checksum is reached.
+            with ZipFile(path) as archive:
+                if archive.testzip():
+                    return None
+            with np.load(path, allow_pickle=False) as arrays:
                 figures = json.loads(arrays["figures"].item())
                 return cls(returns=arrays["returns"], costs=arrays["costs"], **figures)
-        except (FileNotFoundError, BadZipFile, EOFError, KeyError, ValueError):
+        except (OSError, BadZipFile, EOFError, KeyError, RuntimeError, ValueError, zlib.error):
             return None

@@ -26,6 +26,7 @@ from coinassay.runs.summary import Summary
 AGENT = "agent"
 DIGEST = "sha256.txt"
 JOURNAL = "study.journal"
+MATRICES = ("matrix.parquet", "matrix_calendar.parquet", "matrix_passive.parquet")
 PROPOSALS = "proposals.json"
 REPORT = "report.html"
 SUMMARY = "summary.json"
@@ -61,7 +62,8 @@ class Run:
     @classmethod
     def open(cls, path: str | Path) -> "Run":
         """The run at `path`, finished or not."""
-        return cls(Path(path), Manifest.read(Path(path)))
+        folder = Path(path).expanduser()
+        return cls(folder, Manifest.read(folder))
 
     @property
     def config(self) -> Config:
@@ -110,6 +112,7 @@ class Run:
             test_passive=test[:, 1],
             agent_hash=summary.agent_hash,
             score=summary.score,
+            settings=self.config.verdict,
             splits=f"{manifest.train_hash} {[split.groups for split in manifest.splits]}",
         )
 

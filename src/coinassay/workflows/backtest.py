@@ -83,11 +83,11 @@ def trade(agent: Agent, market: envs.Market, candles: Candles, rows: range) -> B
         for policy in (agent, equal_weight(settings), cash(settings))
     )
     weights = own.weights
-    passive_returns = np.einsum("tc,c->t", market.coin_returns(rows), weights.mean(axis=0))
+    passive = passive_returns(market, rows, weights.mean(axis=0, keepdims=True))[:, 0]
     equity = {
         "agent": own.equity,
         "equal_weight": equal.equity,
-        "passive": settings.initial_cash * np.cumprod(1 + passive_returns),
+        "passive": settings.initial_cash * np.cumprod(1 + passive),
         "cash": idle.equity,
     }
     ledger = {"cash": own.cash, "fees": own.fees, "turnover": own.turnover}
@@ -102,6 +102,17 @@ def trade(agent: Agent, market: envs.Market, candles: Candles, rows: range) -> B
         position_changes=own.position_changes,
     )
     return Backtest(pd.DataFrame(equity, times), pd.DataFrame(ledger, times), activity)
+
+
+def passive_returns(market: envs.Market, rows: range, mean_weights: np.ndarray) -> np.ndarray:
+    """What each of H sets of mean weights over `rows` earns if kept without costs, (rows, H).
+
+    The bars before a coin lists are left out of its mean. They would dilute its weight, and
+    merely holding a new coin as it rises would then beat passive holding.
+    """
+    listed = (market.close[rows.start : rows.stop] > 0).mean(axis=0)
+    weights = metrics.ratio(mean_weights, listed)
+    return np.einsum("tc,hc->th", market.coin_returns(rows), weights)
 
 
 def performance(equity: pd.DataFrame, initial_cash: float) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from coinassay.runs import Activity, Fit, FitKey, Run, SeedNoise, Summary, trial
 from coinassay.runs.folder import AGENT, SUMMARY, VERDICT
 from coinassay.runs.manifest import MANIFEST
 from coinassay.search.driver import score
-from coinassay.workflows.backtest import trade
+from coinassay.workflows.backtest import passive_returns, trade
 from coinassay.workflows.study import Study
 
 
@@ -61,7 +61,7 @@ def conclude(run: Run, study: Study, winner: int, agent: Agent) -> Run:
         data_notes=[note for coin in health(study.candles) for note in coin.notes],
     )
     run.write_json(SUMMARY, summary)
-    run.write_json(VERDICT, judge(run.evidence(), run.config.verdict))
+    run.write_json(VERDICT, judge(run.evidence()))
     return run
 
 
@@ -94,8 +94,7 @@ def _write_matrices(run: Run, market: Market) -> pd.DataFrame:
     validated = range(by_time[0].index[0], by_time[0].index[-1] + 1)
     times = manifest.times[validated.start : validated.stop]
     calendar = pd.concat(by_time, axis=1).set_axis(times)
-    coin_returns = market.coin_returns(validated)
-    passive = np.einsum("tc,hc->th", coin_returns, np.array(weights))
+    passive = passive_returns(market, validated, np.array(weights))
     run.write_table("matrix", pd.concat(by_position, axis=1))
     run.write_table("matrix_calendar", calendar)
     run.write_table("matrix_passive", pd.DataFrame(passive, times, calendar.columns, copy=False))
