@@ -53,6 +53,16 @@ LAYOUTS = {
     "two currencies": BARS.iloc[:, :4].assign(**{"Volume USDT": QUOTE, "Volume BTC": BARS.volume}),
     "swapped volumes": BARS.iloc[:, :4].assign(**{"Volume BTC": QUOTE, "Volume USDT": BARS.volume}),
     "close time": BARS.set_axis(pd.Index(BARS.index + FIVE_MINUTES, name="close_time")),
+    **{
+        name: BARS.set_axis(pd.Index(BARS.index + FIVE_MINUTES, name=name))
+        for name in ("close_time_utc", "close_time_ms", "close_timestamp", "End")
+    },
+    "end, then start": BARS.set_axis(pd.Index(BARS.index + FIVE_MINUTES, name="End")).assign(
+        Start=BARS.index
+    ),
+    "first trade too": BARS.rename_axis("time_period_start").assign(
+        time_open=EPOCH + np.arange(48)
+    ),
     "last millisecond": BARS.set_axis(pd.Index(EPOCH + 299_999, name="timestamp")),
     "both times": BARS.set_axis(pd.Index(EPOCH + 299_999, name="timestamp")).assign(
         open_time=EPOCH
@@ -107,6 +117,18 @@ def test_a_timeframe_picks_among_a_coins_files(save, store):
         import_files([folder], store)
     import_files([folder], store, timeframe="5m")
     assert_stored(store)
+
+
+def test_finer_files_fill_in_the_period_that_the_coarser_lack(save, store):
+    hours = made_up_bars("2024-12-31 12:00", 13, "1h", seed=1)
+    save(hours, "BTCUSDT-1h.csv")
+    save(made_up_bars("2025-01-02", 20, "1min"), "BTCUSDT-1m.csv")
+    folder = save(BARS, "BTCUSDT-5m.csv").parent
+    import_files([folder], store, timeframe="1h")
+    rules = {"open": "first", "high": "max", "low": "min", "close": "last", "volume": "sum"}
+    assert_stored(store, pd.concat([hours, BARS.resample("1h").agg(rules)[1:]]))
+    with pytest.raises(InputError, match="too short for one 1w bar"):
+        import_files([folder], store, timeframe="1w")
 
 
 def moved(row, time):
@@ -178,6 +200,9 @@ def test_candles_survive_the_store_with_their_gaps(save, store):
         ("Binance_BTC_USDT_d.csv", "BTCUSDT"),
         ("ETH_BTC-1h.json.gz", "ETHBTC"),
         ("BINANCE_1INCHUSDT, 60.csv", "1INCHUSDT"),
+        ("SOL_USDT_USDT-1h-futures.feather", "SOLUSDT"),
+        ("SOL_FDUSD-1h.feather", "SOLFDUSD"),
+        ("DOTUSD_60.csv", "DOTUSD"),
         ("eth-eur.csv", "ETHEUR"),
         ("AAPL.csv", "AAPL"),
         ("btc.csv", "BTC"),

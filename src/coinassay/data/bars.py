@@ -192,6 +192,4 @@ def resample(bars: Bars, target: np.timedelta64) -> Bars:
     ]
     opens = opens[first]
     whole = (opens >= bars.times[0]) & (opens + target <= bars.times[-1] + step)
-    if not whole.any():
-        raise InputError(f"{bars.source} is too short for one {timeframe_name(target)} bar.")
     return replace(bars, times=opens, values=np.stack(values), rows=None)[whole]

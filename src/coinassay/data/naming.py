@@ -12,20 +12,9 @@ from coinassay.errors import InputError
 
 # Quote currencies, each ranked above those that are priced in it.
 QUOTES = (
-    "TRY",
-    "BRL",
-    "JPY",
-    "KRW",
-    "USD",
-    "EUR",
-    "GBP",
-    "USDT",
-    "USDC",
-    "BUSD",
-    "BTC",
-    "XBT",
-    "ETH",
-    "BNB",
+    *("TRY", "BRL", "JPY", "KRW", "USD", "EUR", "GBP"),
+    *("USDT", "USDC", "BUSD", "FDUSD", "TUSD", "DAI"),
+    *("BTC", "XBT", "ETH", "BNB"),
 )
 _UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 _UNIT_WORDS = "weeks?|wk|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s"
@@ -51,7 +40,8 @@ def pair_in_name(path: Path) -> str | None:
         if word not in QUOTES and word.endswith(QUOTES):
             return word
         # In Binance_BTC_USDT, BTC is the coin and not the currency of a coin called Binance.
-        is_quote = word in QUOTES and (after not in QUOTES or before in QUOTES)
+        # freqtrade's futures repeat the currency: SOL_USDT_USDT.
+        is_quote = word in QUOTES and (after not in QUOTES or after == word or before in QUOTES)
         if is_quote and not _NOT_COINS.fullmatch(before):
             return before + word
     return None

@@ -17,8 +17,7 @@ from coinassay.data.naming import (
     timeframe_name,
 )
 from coinassay.errors import InputError
-from coinassay.tables import Header, Table, is_table_file, plain_name, read_table
-from coinassay.tables.header import CLOSE_TIME_NAMES
+from coinassay.tables import Header, Table, is_table_file, read_table
 
 MAX_COINS = 2000
 ADJUSTED = b"coinassay.adjusted_close"  # a key in a stored file's metadata
@@ -98,20 +97,29 @@ def _files_in(path: Path) -> list[Path]:
 
 
 def _assemble(parts: list[Bars], target: np.timedelta64 | None) -> Bars:
-    """One coin's files as one series. Given several timeframes, the target decides."""
+    """One coin's files as one series. Of several timeframes, those that fit the target count."""
     # A few rows say little about their timeframe.
     lengths = [
         bar_length(part.times) if len(parts) > 1 and len(part) > 9 else None for part in parts
     ]
     sources = {length: part.source for length, part in zip(lengths, parts, strict=True) if length}
+    groups = [parts]
     if len(sources) > 1:
-        usable = [length for length in sources if target and not target % length]
+        usable = sorted((n for n in sources if target and not target % n), reverse=True)
         if not usable:
             found = " and ".join(f"{timeframe_name(k)} bars in {v}" for k, v in sources.items())
             raise InputError(f"One coin has {found}. Give the timeframe that you want.")
-        parts = [p for p, n in zip(parts, lengths, strict=True) if not n or n == max(usable)]
-    bars = merge(parts)
-    return bars if target is None else resample(bars, target)
+        pairs = list(zip(parts, lengths, strict=True))
+        groups = [[part for part, n in pairs if (n or usable[0]) == length] for length in usable]
+    if target is None:
+        return merge(parts)
+    bars, *finer = (resample(merge(group), target) for group in groups)
+    for others in finer:  # their sums differ a little from the vendor's, so they only fill in
+        if new := others[~np.isin(others.times, bars.times)]:
+            bars = merge([bars, new])
+    if not bars:
+        raise InputError(f"{bars.source} is too short for one {timeframe_name(target)} bar.")
+    return bars
 
 
 def read_file(path: Path) -> Iterator[tuple[str | None, Bars]]:
@@ -149,7 +157,7 @@ def _open_times(table: Table) -> np.ndarray:
     times = table.times(column).astype("datetime64[ms]")
     _release(table, column)
     seconds = times[:100].astype(np.int64) % 60_000 / 1000
-    if plain_name(table.names[column]) not in CLOSE_TIME_NAMES and (seconds < 59).any():
+    if not table.header.stamps_closes and (seconds < 59).any():
         return times
     # Stamped with its close, as 00:05:00 or as 00:04:59.999.
     step = bar_length(times)

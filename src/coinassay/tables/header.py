@@ -9,13 +9,17 @@ from itertools import pairwise
 from coinassay.tables.dates import is_date
 from coinassay.tables.numbers import MISSING, is_number
 
-CLOSE_TIME_NAMES = ("closetime", "timeclose", "timeperiodend", "endtime")
+_CLOSE_TIME_NAMES = (
+    *("timeperiodend", "closetime", "timeclose", "closetimestamp"),
+    *("endtime", "endtimestamp", "end"),
+)
 # Best first: the start of a period, then whatever is least likely to be in local time.
 _TIME_NAMES = (
-    *("opentime", "timeopen", "timeperiodstart", "starttime", "opentimestamp"),
+    *("timeperiodstart", "opentime", "timeopen", "starttime", "opentimestamp", "starttimestamp"),
     *("unix", "unixtime", "unixtimestamp", "epoch", "timestamp", "ts"),
     *("datetime", "date", "time", "gmttime", "t"),
-    *CLOSE_TIME_NAMES,
+    *("opendate", "startdate", "start", "begin"),
+    *_CLOSE_TIME_NAMES,
 )
 _EPOCH = re.compile(r"\d{9,19}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?9|1[258])|\d(\D\d{3}){3,6}([.,]0*)?")
 
@@ -36,13 +40,19 @@ class Header:
     @cached_property
     def time_column(self) -> int | None:
         """The column that says when a row starts: by its name, or by holding a date."""
-        names = [plain_name(name).removesuffix("utc").removesuffix("ms") for name in self.names]
+        names = list(map(_time_name, self.names))
         for name in _TIME_NAMES:
             if name in names and _may_be_time(self.first[names.index(name)]):
                 return names.index(name)
         dates = (column for column, cell in enumerate(self.first) if is_date(cell))
         epochs = (column for column, cell in enumerate(self.first[:2]) if _EPOCH.fullmatch(cell))
         return next(dates, next(epochs, None))
+
+    @property
+    def stamps_closes(self) -> bool:
+        """Whether the time column, for want of a better one, says when a row ends."""
+        column = self.time_column
+        return column is not None and _time_name(self.names[column]) in _CLOSE_TIME_NAMES
 
     @cached_property
     def clock_column(self) -> int | None:
@@ -53,6 +63,10 @@ class Header:
             return None
         clocks = (re.fullmatch(r"\d\d?:\d\d(:\d\d)?( [AP]M)?", cell) for cell in self.first)
         return next((column for column, clock in enumerate(clocks) if clock), None)
+
+
+def _time_name(name: str) -> str:
+    return plain_name(name).removesuffix("utc").removesuffix("ms")
 
 
 def _may_be_time(cell: str) -> bool:
