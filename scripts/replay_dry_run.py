@@ -33,7 +33,7 @@ if __name__ == "__main__":
     print("|---|---|---|---|---|---|")
     print(
         f"| {bars:,} | {traded.sum():,} | {(traded != (fills != 0)).sum()} "
-        f"| {np.abs(fills[traded] / expected[traded] - 1).max():.0e} "
+        f"| {np.abs(fills[traded] / expected[traded] - 1).max(initial=0):.0e} "
         f"| {np.abs(equity / run.backtest.agent - 1).max():.0e} "
         f"| {time.process_time() - began:.0f} s |"
     )

@@ -124,6 +124,12 @@ def test_fills_keep_to_the_exchanges_steps_and_minimum(replay):
     np.testing.assert_allclose(replay.fills().sum(0), replay.entries()[-1].holdings, atol=1e-12)
 
 
+def test_it_says_when_the_cash_is_too_little_for_the_exchanges_minimum(replay):
+    standing = replay.catch_up(60, size_rules=None, cash=4)
+    assert standing.fills == 0 < standing.skipped_orders
+    assert f"too small, unaffordable or in a gap: {standing.skipped_orders}." in str(standing)
+
+
 def test_it_waits_for_a_late_candle_and_then_agrees_with_the_backtest(replay, caplog):
     whole = dict(replay.mock.bars)
     replay.remove("COIN1USDT", range(20, 100))
@@ -201,6 +207,7 @@ def test_it_says_when_the_edge_has_gone(accepted, candles, tmp_path):
         ({"start": "2030-01-01"}, "future"),
         ({"start": "2019-12-31"}, "later --start"),
         ({"exchange": "binanse"}, "binance"),
+        ({"journal": f"{__file__}/journal.jsonl"}, "under a file"),
     ],
 )
 def test_bad_options_leave_no_journal(replay, options, message):

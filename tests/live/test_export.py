@@ -130,6 +130,9 @@ def test_a_changed_feature_is_refused(candles, tmp_path):
     code.write_text("def span(bars):\n    return bars.low / bars.high\n")
     with pytest.raises(RejectedError, match=r"'span' in .* has changed"):
         admit(run, allow_rejected=True)
+    code.unlink()
+    with pytest.raises(RejectedError):
+        admit(run, allow_rejected=True)
 
 
 def test_siblings_count_as_attempts_and_are_named(copied, coinassay):

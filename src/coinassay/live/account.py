@@ -19,7 +19,7 @@ class Account:
         self._interval = bar * agent.settings.decision_bars
         self._warmup_bars = agent.recipe.features.warmup_bars
         self._last: Entry | None = None
-        self._fills, self._fees, self._caught_up = 0, 0.0, 0
+        self._fills, self._skipped, self._fees, self._caught_up = 0, 0, 0.0, 0
         if journal.path.exists():
             for line, entry in enumerate(journal.entries(), start=2):
                 if entry.time != self.next_bar or len(entry.holdings) != len(terms.symbols):
@@ -61,6 +61,7 @@ class Account:
             bars=bars,
             caught_up_bars=self._caught_up,
             fills=self._fills,
+            skipped_orders=self._skipped,
             fees=self._fees,
             equity=equity,
             forward_return=gain,
@@ -101,6 +102,7 @@ class Account:
 
     def _count(self, entry: Entry) -> None:
         self._fills += len(entry.fills)
+        self._skipped += entry.skipped_orders
         self._fees += entry.fees
         if self._last:
             self._caught_up += self._last.written >= entry.time + self._bar

@@ -60,9 +60,10 @@ def judged_agent(folder: Path, verdict: Verdict, file_hashes: dict[str, str]) ->
         )
     for number, feature in enumerate(agent.recipe.features.python):
         expected = file_hashes.get(f"features.python.{number}.path")
-        if feature.path and sha256(feature.path.read_bytes()).hexdigest() != expected:
+        path = feature.path
+        if path and not (path.is_file() and sha256(path.read_bytes()).hexdigest() == expected):
             raise RejectedError(
-                f"The feature {feature.name!r} in {feature.path} has changed since the verdict. "
+                f"The feature {feature.name!r} in {path} has changed since the verdict. "
                 "Restore the file, or start a new run with it."
             )
     return agent

@@ -106,6 +106,8 @@ class Journal:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Be the only writer. The lock is the operating system's, so a kill leaves none behind."""
+        if any(parent.is_file() for parent in self.path.parents):
+            raise InputError(f"--journal {self.path} lies under a file. Give a path in a folder.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path.parent / f".{self.path.name}.lock").acquire(timeout=0)

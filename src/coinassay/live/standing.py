@@ -59,6 +59,7 @@ class Standing(BaseModel):
     caught_up_bars: int
     """Those that had already closed when their orders were decided: a replay, or time stopped."""
     fills: int
+    skipped_orders: int
     fees: float
     equity: float
     forward_return: float
@@ -81,16 +82,18 @@ class Standing(BaseModel):
         else:
             finding = "OUT OF RANGE: the agent does better than validation can explain."
         return (
-            f"Forward return {self.forward_return:+.2%}. Over as many bars, validation promised "
-            f"{self.promised_return:+.2%} ({COVERAGE:.0%} range: {low:+.2%} to {high:+.2%}). "
+            f"Forward return {self.forward_return:+z.2%}. Over as many bars, validation promised "
+            f"{self.promised_return:+z.2%} ({COVERAGE:.0%} range: {low:+z.2%} to {high:+z.2%}). "
             f"{finding}"
         )
 
     def __str__(self) -> str:
+        skipped = f"Orders skipped as too small, unaffordable or in a gap: {self.skipped_orders:,}."
         lines = [
             f"Dry run of [{time_name(self.start)}, {time_name(self.until)}): {self.bars:,} bars, "
             f"{self.caught_up_bars:,} of them caught up afterwards.",
             f"Equity {self.equity:,.2f} after {self.fills:,} fills and {self.fees:,.2f} in fees.",
+            skipped if self.skipped_orders else "",
             self.comparison,
             self.waiting and f"Holding still: {self.waiting}",
             f"The journal is {self.journal}",
