@@ -8,7 +8,7 @@ from coinassay.pbo import cscv
 from coinassay.report.charts.inputs import split_parts
 from coinassay.report.charts.overfitting import logit_distributions
 from coinassay.report.charts.returns import cumulative_returns, holdings, trading
-from coinassay.report.charts.style import svg, thinned
+from coinassay.report.charts.style import days, svg, thinned
 
 TIMES = pd.date_range("2022-05-01", periods=72, freq="h", tz="UTC")
 
@@ -42,6 +42,15 @@ def test_any_span_of_time_gets_a_few_ticks():
     for span in np.geomspace(0.02, 7_000, 200):
         axes.set_xlim(start, start + span)
         assert 2 <= len(axes.get_xticks()) <= 7
+
+
+@pytest.mark.parametrize("month_end", ["2020-02-29", "2021-02-28", "2022-05-31"])
+def test_ticks_do_not_crowd_at_the_end_of_a_month(month_end):
+    axes = cumulative_returns({"a": pd.Series(0.0, TIMES)}).axes[0]
+    (middle,) = days([month_end])
+    for span in range(3, 90):
+        axes.set_xlim(middle - span / 2, middle + span / 2)
+        assert np.diff(axes.get_xticks()).min() > span / 9
 
 
 def test_thinning_keeps_the_ends_and_a_crash_of_one_bar():

@@ -13,8 +13,10 @@ from coinassay.errors import InputError
 from coinassay.report.markup import Page
 from coinassay.runs import Run
 from coinassay.workflows.gate import gate
-from coinassay.workflows.report import report
+from coinassay.workflows.report import page, report
 from tests.report.conftest import NAMES
+from tests.report.made_up import made_up_run
+from tests.small_run import small_candles
 
 
 def words(document):
@@ -62,11 +64,25 @@ def test_names_stay_text_in_the_page_and_its_figures(documents):
     assert "_&lt;$x_$" in words(documents["together"])
 
 
+def test_each_unseen_feature_is_given_its_own_reason(tmp_path):
+    run = made_up_run(
+        tmp_path,
+        *('features.names=["trend_24", "rsi"]', "features.max_correlation=0.1"),
+        'features.leader=["return_3"]',
+        candles=small_candles(coins=1),
+    )
+    text = words(page(run).html())
+    assert (
+        "with an earlier one: rsi. Unused, as no coin was found to lead another: return_3." in text
+    )
+
+
 def test_an_agent_that_never_trades_is_named_as_such(pages, documents):
     text = words(documents["flat"])
     assert "PPO on BTCUSDT, 5m bars, walk-forward" in text
     assert "3 of the 3 trials never traded" in text
     assert "no holdings, turnover or fees to show" in text
+    assert "the seed alone" not in text
     assert "holdings" not in pages["flat"].figures
 
 

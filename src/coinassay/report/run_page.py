@@ -65,7 +65,14 @@ def _inputs(run: Run) -> _Section:
         ),
         "health": Table(run.health.set_index("Coin")),
     }
-    return figures, tables, {"inputs": kept}
+    features = run.config.features
+    own = features.names + features.custom
+    facts = {
+        "inputs": kept,
+        "dropped": [name for name in own if name not in kept],
+        "unled": [name for name in features.leader if name not in (*own, *used)],
+    }
+    return figures, tables, facts
 
 
 def _selection(run: Run) -> _Section:

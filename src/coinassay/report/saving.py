@@ -50,9 +50,7 @@ def save_table(
 ) -> list[Path]:
     """Write `stem` as CSV, Markdown and LaTeX. The index is the first column."""
     return [
-        _write(
-            stem, "csv", csv_text(table).encode("utf-8-sig")
-        ),  # the mark tells Excel it is UTF-8
+        _write(stem, "csv", csv_text(table).encode("utf-8-sig")),  # the mark is for Excel
         _write(stem, "md", markdown_text(table, formats, caption).encode()),
         _write(stem, "tex", latex_text(table, formats, caption).encode()),
     ]

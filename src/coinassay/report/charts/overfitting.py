@@ -69,9 +69,8 @@ def degradation(result: Overfitting, periods_per_year: float) -> Figure:
     if result.degradation:
         slope, intercept = result.degradation
         ends = np.array([inside.min(), inside.max()])
-        entries[f"Fit, slope {slope:.2f}"] = axes.plot(ends, slope * ends + scale * intercept, INK)[
-            0
-        ]
+        (line,) = axes.plot(ends, slope * ends + scale * intercept, INK)
+        entries[f"Fit, slope {slope:z.2f}"] = line
     axes.set(xlabel="Sharpe ratio in sample", ylabel="Sharpe ratio out of sample")
     legend(figure, entries)
     return figure
@@ -100,12 +99,10 @@ def dominance(result: Overfitting, periods_per_year: float) -> Figure:
 def pbo_history(curves: Mapping[str, pd.Series], limit: float) -> Figure:
     """PBO against the number of trials. Each curve is a result of `pbo_by_trials`."""
     figure, axes = new_figure()
-    entries = {
-        name: axes.plot(curve.index, curve, "o--" if number else "o-", color=colour(number), ms=3)[
-            0
-        ]
-        for number, (name, curve) in enumerate(curves.items())
-    }
+    entries = {}
+    for number, (name, curve) in enumerate(curves.items()):
+        look = "o--" if number else "o-"
+        (entries[name],) = axes.plot(curve.index, curve, look, color=colour(number), ms=3)
     entries["Limit"] = axes.axhline(limit, color=INK, linestyle=":", linewidth=0.9)
     axes.set(xlabel="Trials so far", ylabel="PBO", ylim=(-0.03, 1.03))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))

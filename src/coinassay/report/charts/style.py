@@ -99,9 +99,19 @@ def legend(figure: Figure, entries: Mapping[str, Artist] | Iterable[tuple[str, A
     figure.legend([artist for _, artist in pairs], names, loc="outside upper left", ncols=columns)
 
 
+class _SpacedDates(dates.AutoDateLocator):
+    def __call__(self) -> list[float]:
+        """Without the tick on a month's last days, whose label would run into that of the 1st."""
+        ticks = np.asarray(super().__call__())
+        if len(ticks) < 3:
+            return ticks.tolist()
+        gaps = np.diff(ticks)
+        return ticks[np.append(gaps > 0.65 * gaps.max(), True)].tolist()
+
+
 def time_axis(axes: Axes) -> None:
     """Dates in UTC along the bottom."""
-    locator = dates.AutoDateLocator(UTC, minticks=3, maxticks=6)
+    locator = _SpacedDates(UTC, minticks=3, maxticks=6)
     # With so few ticks, some spans need a step longer than any that it has for their unit.
     for unit, step in (
         (dates.MINUTELY, 60),
