@@ -32,10 +32,13 @@ def market():
     return generated("drift", bars=3000, coins=3)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_the_defaults_learn_a_planted_edge(algorithm):
+def test_the_defaults_learn_a_planted_edge(algorithm, precision):
     market = generated("drift", bars=20_000, seed=7)
-    agent = train(market, [range(300, 15_000)], Recipe(agent=AgentSettings(algorithm=algorithm)), 0)
+    settings = AgentSettings(algorithm=algorithm, precision=precision)
+    agent = train(market, [range(300, 15_000)], Recipe(agent=settings), 0)
+    assert agent.precision == precision
     (ledger,) = backtest(agent, market, [range(15_000, 20_000)])
     # An RSI rule makes about 0.9 in 5,000 bars.
     assert np.log(ledger.equity[-1] / 1e6) > 0.9
@@ -127,6 +130,21 @@ def test_training_on_a_gpu(algorithm, market):
 def test_a_missing_gpu_is_named(market):
     with pytest.raises(InputError, match="no GPU"):
         quick(market, device="cuda")
+
+
+def test_a_gpu_beyond_the_last_is_named(market, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(InputError, match='last GPU is "cuda:1"'):
+        quick(market, device="cuda:2")
+
+
+@pytest.mark.parametrize(
+    "ranges", [[], [range(2000)], [range(300, 3001)], [range(300, 301)], [range(300, 900, 2)]]
+)
+def test_impossible_training_rows_are_refused(ranges, market):
+    with pytest.raises(InputError, match="Cannot train on"):
+        train(market, ranges, Recipe(), 0)
 
 
 def test_loading_needs_no_torch_and_refuses_damage(market, tmp_path):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from coinassay.data.generated import EDGES, NO_EDGE, generate_market, shuffle_candles
+from coinassay.errors import InputError
 
 
 def predictability(candles):
@@ -35,3 +36,10 @@ def test_shuffling_keeps_whole_bars_and_their_coins_together():
         np.testing.assert_allclose(
             moved, (getattr(candles, name)[source] / candles.close[source - 1])[1:]
         )
+
+
+def test_a_coin_that_has_not_listed_cannot_be_shuffled():
+    candles = generate_market("noise", bars=200, coins=3)
+    candles.close[:, 1] = np.nan
+    with pytest.raises(InputError, match="COIN1 has too few bars"):
+        shuffle_candles(candles)

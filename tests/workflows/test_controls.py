@@ -47,9 +47,11 @@ def test_the_shuffled_market_holds_the_training_returns_and_none_of_the_test_per
     )
 
 
-def test_another_edge_overwrites_nothing(tmp_path):
+def test_the_same_call_resumes_and_another_edge_overwrites_nothing(tmp_path):
     config, store = small_config(tmp_path), tmp_path / "out" / "planted" / "candles"
+    write_candles(generate_market("noise", bars=900, coins=11), store)  # left by a refused config
     with runs_here():
+        controls(config, tmp_path / "out")
         controls(config, tmp_path / "out")
         before = load_candles(store).digest()
         with pytest.raises(InputError, match="holds a run on other candles"):

@@ -108,7 +108,11 @@ def shuffle_candles(candles: Candles, seed: int = 0) -> Candles:
     A bar keeps its prices relative to the previous close. Bars from before every coin has
     listed are left out, as is the first, which has no previous close.
     """
-    first = int(np.isfinite(candles.close).all(axis=1).argmax())
+    listed = np.isfinite(candles.close)
+    first = int(listed.all(axis=1).argmax())
+    if not listed[:-2].all(axis=1).any():
+        late = candles.symbols[(~listed).sum(axis=0).argmax()]
+        raise InputError(f"{late} has too few bars to shuffle. Leave it out of data.symbols.")
     order = first + 1 + np.random.default_rng(seed).permutation(len(candles) - first - 1)
     growth = candles.close[order] / candles.close[order - 1]
     rescale = candles.close[first] * np.cumprod(growth, axis=0) / candles.close[order]

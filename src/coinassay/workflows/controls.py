@@ -93,7 +93,10 @@ def run_on(
     if store.with_name("run").exists():
         with TemporaryDirectory() as scratch:
             write_candles(candles, scratch)
-            if load_candles(scratch).digest() != load_candles(store).digest():
+            if (
+                load_candles(scratch, candles.symbols).digest()
+                != load_candles(store, candles.symbols).digest()
+            ):
                 raise InputError(f"{folder} holds a run on other candles. Choose another --out.")
     else:
         write_candles(candles, store)

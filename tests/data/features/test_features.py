@@ -102,6 +102,27 @@ def hours_close(bars):
     return bars.close.groupby(bars.index.floor("1h")).transform("last") / bars.close
 
 
+def top_volume(bars):
+    return bars.volume >= bars.volume.quantile(0.999)
+
+
+def filled_backward(bars):
+    return (bars.close.diff() / bars.close / bars.volume.where(bars.volume > 0)).bfill()
+
+
+def tomorrow_with_an_outlier(bars):
+    return tomorrow(bars).mask(bars.index == CANDLES.times[900], 1e9)
+
+
+def needs_twenty(bars):
+    return np.r_[np.zeros(19), np.lib.stride_tricks.sliding_window_view(bars.volume, 20).mean(1)]
+
+
+def talib_by_hand(bars):
+    bars["range"] = talib.ATR(bars.high, bars.low, bars.close) / bars.close
+    return bars["range"] * talib.RSI(bars.close.to_numpy())
+
+
 def running_total(bars):
     return bars.volume.cumsum()
 
@@ -119,7 +140,18 @@ def test_a_causal_function_is_accepted_from_python_or_a_file(tmp_path):
     assert (direct.names, direct.has_price_levels) == (("spread",), False)
 
 
-@pytest.mark.parametrize("function", [tomorrow, centred, whole_series, rare_warning, hours_close])
+@pytest.mark.parametrize(
+    "function",
+    [
+        tomorrow,
+        centred,
+        whole_series,
+        rare_warning,
+        hours_close,
+        top_volume,
+        tomorrow_with_an_outlier,
+    ],
+)
 def test_a_feature_that_reads_the_future_is_refused(function):
     with pytest.raises(InputError, match="reads the future"):
         own(function)
@@ -136,6 +168,57 @@ def test_a_feature_that_reads_the_future_is_refused(function):
 def test_other_faulty_features_are_named(function, message):
     with pytest.raises(InputError, match=message):
         own(function)
+
+
+def test_a_gap_filled_backward_is_refused():
+    volume = CANDLES.volume.copy()
+    volume[[777, 1403]] = 0
+    with pytest.raises(InputError, match="reads the future"):
+        compute_features(
+            replace(CANDLES, volume=volume), only(python=[{"function": filled_backward}])
+        )
+
+
+def z_score(bars):
+    return (bars.close - bars.close.rolling(20).mean()) / bars.close.rolling(20).std()
+
+
+def test_rounding_in_an_outage_is_no_reason_to_refuse():
+    candles = generate_market("noise", bars=4000, coins=10)
+    candles.close[3000:3030], candles.volume[3000:3030] = candles.close[2999], 0
+    compute_features(candles, only(python=[{"function": z_score}]))
+
+
+def test_a_function_that_fails_only_on_a_live_window_is_named():
+    own(needs_twenty, lookback_bars=19)
+    with pytest.raises(InputError, match="failed on 6 bars"):
+        own(needs_twenty, lookback_bars=5)
+
+
+def test_a_function_may_call_talib_and_add_columns():
+    assert not own(talib_by_hand).has_price_levels
+
+
+@pytest.mark.parametrize(("function", "warmup"), [("SMA", 501), ("BBANDS", 501), ("DEMA", 14_215)])
+def test_only_a_talib_function_that_smooths_needs_a_long_warm_up(function, warmup):
+    settings = only(talib=[{"function": function, "parameters": {"timeperiod": 200}}])
+    assert settings.warmup_bars == warmup
+
+
+@pytest.mark.parametrize("period", [-3, 14.5, 10**12, float("inf"), float("nan")])
+def test_an_impossible_talib_parameter_is_refused(period):
+    with pytest.raises(ValueError, match=r"TA-Lib refuses|finite"):
+        compute_features(
+            CANDLES, only(talib=[{"function": "RSI", "parameters": {"timeperiod": period}}])
+        )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("function", ["ACOS", "EXP"])
+def test_a_feature_with_no_value_is_mentioned(function, caplog):
+    candles = replace(CANDLES, close=CANDLES.close + 100)
+    compute_features(candles, only(talib=[{"function": function}]))
+    assert f"{function!r} has no value" in caplog.text
 
 
 def test_a_file_column_appears_only_after_its_delay(tmp_path):

@@ -56,11 +56,8 @@ def build_model(
     env: VecEnv, settings: AgentSettings, transitions: int, seed: int
 ) -> PPO | TD3 | SAC:
     """An untrained model whose actor starts by doing nothing."""
-    if settings.device != "cpu" and not torch.cuda.is_available():
-        raise InputError(
-            f'agent.device is "{settings.device}", and torch finds no GPU. Install a CUDA build '
-            'of torch, or set it to "cpu".'
-        )
+    if settings.device != "cpu":
+        _check_gpu(settings.device)
     arguments = stock_arguments(settings, env.num_envs, transitions)
     arguments |= {"seed": seed, "dtype": _working_dtype(settings)}
     if settings.algorithm != "ppo":
@@ -68,6 +65,7 @@ def build_model(
     with warnings.catch_warnings():
         # A last, shorter minibatch is harmless, and the paper's grid is full of them.
         warnings.filterwarnings("ignore", "You have specified a mini-batch size")
+        warnings.filterwarnings("ignore", "You are trying to run PPO on the GPU")  # as was asked
         algorithm = {"ppo": PPO, "td3": TD3, "sac": SAC}[settings.algorithm]
         model = algorithm("MlpPolicy", env, **arguments)
     model.set_logger(Logger(None, []))  # the default one leaves a temporary folder per fit
@@ -90,8 +88,19 @@ def learn(env: VecEnv, settings: AgentSettings, transitions: int, seed: int) -> 
     return model.actor_net
 
 
+def _check_gpu(device: str) -> None:
+    if not torch.cuda.is_available():
+        raise InputError(
+            f'agent.device is "{device}", and torch finds no GPU. Install a CUDA build of torch, '
+            'or set it to "cpu".'
+        )
+    if int(device.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
+        raise InputError(f'agent.device is "{device}", and the last GPU is "cuda:{count - 1}".')
+
+
 def _working_dtype(settings: AgentSettings) -> torch.dtype:
     if settings.precision != "auto":
         return getattr(torch, settings.precision)
-    native = settings.device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.bfloat16 if native and settings.width >= BFLOAT16_WIDTH else torch.float32
+    wide = settings.device == "cpu" and settings.width >= BFLOAT16_WIDTH
+    native = wide and torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.bfloat16 if native else torch.float32

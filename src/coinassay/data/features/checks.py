@@ -6,16 +6,21 @@ import pandas as pd
 from coinassay.data.features.indicator import Indicator
 from coinassay.errors import InputError
 
-PROBES = 32  # per coin: this many rows spread evenly, and as many of the most unusual
+PROBES = 32  # per coin: this many rows spread evenly, and more of the unusual ones
+CUTS = (0.1, 0.4, 0.7)  # shares of the bars, up to which every value is computed again
 
 
-def _agree(values: np.ndarray, expected: np.ndarray, spread: float) -> bool:
-    return np.allclose(values, expected, rtol=1e-6, atol=1e-4 * spread, equal_nan=True)
+def _differ(values: np.ndarray, expected: np.ndarray, spread: float) -> np.ndarray:
+    return ~np.isclose(values, expected, rtol=1e-6, atol=1e-4 * spread, equal_nan=True)
 
 
 def _spread(values: np.ndarray) -> float:
+    """Without the extremes, since one huge value would hide every difference in the rest."""
     finite = values[np.isfinite(values)]
-    return float(finite.std()) if finite.size else 0.0
+    if not finite.size:
+        return 0.0
+    low, high = np.quantile(finite, [0.01, 0.99], method="nearest")
+    return float((finite.clip(low, high) if low < high else finite).std())
 
 
 def check_causal(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -> None:
@@ -23,28 +28,54 @@ def check_causal(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -
     warmup = indicator.warmup_bars
     if len(bars) <= warmup + 1:
         return
-    # A feature that flags rare future events is right on most rows, so probe its jumps too.
-    jumps = warmup + 1 + np.argsort(-np.abs(np.diff(np.nan_to_num(values[warmup:]))))
-    evenly = np.linspace(warmup, len(bars) - 1, PROBES).astype(int)
     spread = _spread(values)
-    for row in np.unique(np.r_[evenly, jumps[: PROBES // 2], jumps[: PROBES // 2] - 1]):
-        if _agree(indicator(bars.iloc[row - warmup : row + 1])[-1], values[row], spread):
-            continue
-        when = f"{bars.index[row]:%Y-%m-%d %H:%M}"
-        if not _agree(indicator(bars.iloc[: row + 1])[-1], values[row], spread):
+
+    def check_up_to(row: int) -> None:
+        known = slice(warmup, row + 1)
+        changed = _differ(indicator(bars.iloc[: row + 1])[known], values[known], spread)
+        if changed.any():
             raise InputError(
-                f"The feature {indicator.name!r} reads the future: its value for {when} changes "
-                "when later bars are removed. Use only the current and earlier bars: no negative "
-                "shift, centred window or statistic of the whole series."
+                f"The feature {indicator.name!r} reads the future: its value for "
+                f"{bars.index[warmup + changed.argmax()]:%Y-%m-%d %H:%M} changes when later bars "
+                "are removed. Use only the current and earlier bars: no negative shift, centred "
+                "window, backward fill or statistic of the whole series."
             )
-        raise InputError(
-            f"The feature {indicator.name!r} depends on bars more than {warmup:,} before {when}, "
-            "so a live value would differ from the backtest's. Use a window instead of a running "
-            "total, or raise its `lookback_bars`."
-        )
+
+    # A threshold taken from the whole series changes only the few rows that lie close to it.
+    for share in CUTS:
+        check_up_to(warmup + int(share * (len(bars) - warmup)))
+    volume = bars["volume"].to_numpy()
+    for row in warmup + _probes(values[warmup:], volume[warmup:]):
+        if not _differ(indicator(bars.iloc[row - warmup : row + 1])[-1], values[row], spread):
+            continue
+        check_up_to(row)
+        if volume[row]:  # in an outage prices are flat, and rounding decides what 0 / 0 gives
+            raise InputError(
+                f"The feature {indicator.name!r} depends on bars more than {warmup:,} before "
+                f"{bars.index[row]:%Y-%m-%d %H:%M}, so a live value would differ from the "
+                "backtest's. Use a window instead of a running total (`obv_N` for OBV), or raise "
+                "a Python feature's `lookback_bars`."
+            )
+
+
+def _probes(values: np.ndarray, volume: np.ndarray) -> np.ndarray:
+    """A feature that flags rare future events, or fills gaps backward, is right on most rows."""
+    evenly = np.linspace(0, len(values) - 1, PROBES).astype(int)
+    with np.errstate(over="ignore"):
+        before_jumps = np.argsort(-np.abs(np.diff(np.nan_to_num(values))))[: PROBES // 2]
+    quietest = np.argsort(volume, kind="stable")[: PROBES // 2]
+    return np.unique(np.r_[evenly, before_jumps, before_jumps + 1, quietest])
+
+
+def is_windowed(indicator: Indicator, bars: pd.DataFrame) -> bool:
+    """Whether values rest on the last `lookback_bars` alone, without smoothing."""
+    half, lookback = len(bars) // 2, indicator.lookback_bars
+    values = indicator(bars)
+    late = indicator(bars.iloc[half - lookback :])[lookback:]
+    return not _differ(late, values[half:], _spread(values)).any()
 
 
 def follows_price_level(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -> bool:
     """Whether the feature changes when every price is multiplied by the same number."""
     dearer = bars.mul(pd.Series(4.0, bars.columns).mask(bars.columns == "volume", 1.0))
-    return not _agree(indicator(dearer), values, _spread(values))
+    return bool(_differ(indicator(dearer), values, _spread(values)).any())

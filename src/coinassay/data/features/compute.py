@@ -1,5 +1,6 @@
 """Every candidate feature of every coin, computed once per run."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,10 +10,10 @@ import pandas as pd
 from coinassay.data.candles import COLUMNS, Candles
 from coinassay.data.features.builtin import COIN_UNITS
 from coinassay.data.features.checks import check_causal, follows_price_level
-from coinassay.data.features.indicator import Indicator
 from coinassay.data.features.scaler import correlations, sample_rows
 from coinassay.data.features.settings import FeatureSettings
-from coinassay.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +44,9 @@ def compute_features(candles: Candles, settings: FeatureSettings) -> Features:
             warmup = indicator.warmup_bars
             if len(bars) <= warmup:
                 continue
-            series = _evaluate(indicator, bars)
-            values[listed + warmup :, coin, column] = series[warmup:]
+            series = indicator(bars)
+            with np.errstate(over="ignore"):  # too large for float32: unknown, like an infinity
+                values[listed + warmup :, coin, column] = series[warmup:]
             if indicator.name in settings.custom:
                 check_causal(indicator, bars, series)
                 levels = levels or follows_price_level(indicator, bars, series)
@@ -52,18 +54,8 @@ def compute_features(candles: Candles, settings: FeatureSettings) -> Features:
         values[:, :, column] = feature.values(candles)[:, None]
         levels = levels or not feature.stationary
     values[np.isinf(values)] = np.nan
+    for name in settings.custom:
+        if np.isnan(values[:, :, settings.columns.index(name)]).all():
+            logger.warning("The feature %r has no value on any of these bars.", name)
     lookback = max((indicator.lookback_bars for indicator in indicators), default=0)
     return Features(settings.columns, values, lookback, levels)
-
-
-def _evaluate(indicator: Indicator, bars: pd.DataFrame) -> np.ndarray:
-    try:
-        series = indicator(bars)
-    except Exception as error:
-        raise InputError(f"The feature {indicator.name!r} failed: {error!r}. Fix it.") from error
-    if series.shape != (len(bars),):
-        raise InputError(
-            f"The feature {indicator.name!r} gave an array of shape {series.shape} for "
-            f"{len(bars):,} bars. Return one value per bar, with NaN where there is none."
-        )
-    return series

@@ -3,6 +3,7 @@
 import pkgutil
 import re
 import runpy
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import pandas as pd
 from pydantic import Field, field_validator
 
 from coinassay.data import Candles, known_at_close, read_series
+from coinassay.data.candles import COLUMNS
 from coinassay.data.features.builtin import MAX_WINDOW_BARS, call_talib, talib_function
-from coinassay.data.features.indicator import Indicator, smoothed_warmup
+from coinassay.data.features.checks import is_windowed
+from coinassay.data.features.indicator import SMOOTHED_WARMUP, Indicator, smoothed_warmup
 from coinassay.errors import InputError
 from coinassay.settings import Settings
 
@@ -42,18 +45,39 @@ class TalibFeature(Settings):
                 raise InputError(
                     f"{self.function} has no {kind} {unknown.pop()!r}. It has: {', '.join(known)}."
                 )
-        # TA-Lib insists on each parameter's own type, and a config may say 2 for 2.0.
-        parameters = {k: type(function.parameters[k])(v) for k, v in self.parameters.items()}
-        function.set_parameters(parameters)
-        if function.lookback < 0:
+        try:
+            # TA-Lib insists on each parameter's own type, and a config may say 2 for 2.0.
+            parameters = {k: type(function.parameters[k])(v) for k, v in self.parameters.items()}
+            function.set_parameters(parameters)
+            lookback = function.lookback if parameters == self.parameters else -1
+        except (OverflowError, ValueError):
+            lookback = -1
+        if lookback < 0:
             raise InputError(f"TA-Lib refuses {self.parameters} for {self.function}. Change them.")
         output = function.output_names.index(self.output) if self.output else 0
         return Indicator(
             self.name,
-            lambda bars: call_talib(self.function, bars, output, **parameters),
-            function.lookback,
-            smoothed_warmup(function.lookback),
+            partial(call_talib, self.function, output=output, **parameters),
+            lookback,
+            _talib_warmup(self.function, lookback, **parameters),
         )
+
+
+@cache
+def _talib_warmup(name: str, lookback: int, **parameters: Any) -> int:
+    """TA-Lib does not flag every function that smooths, so try it on a random walk."""
+    from coinassay.data.generated import generate_market
+
+    period = max(lookback, parameters.get("timeperiod", 0))
+    if smoothed_warmup(period) == SMOOTHED_WARMUP:
+        return SMOOTHED_WARMUP
+    walk = generate_market("noise", bars=4 * period, coins=1)
+    bars = pd.DataFrame({column: getattr(walk, column)[:, 0] for column in COLUMNS})
+    for output in range(len(talib_function(name).output_names)):
+        function = partial(call_talib, name, output=output, **parameters)
+        if not is_windowed(Indicator(name, function, lookback, lookback), bars):
+            return smoothed_warmup(period)
+    return max(SMOOTHED_WARMUP, lookback)
 
 
 class PythonFeature(Settings):
