@@ -100,7 +100,7 @@ def print_run(run: "Run") -> None:
         "Validation",
         f"{summary.validation_return:+.2%}, Sharpe {summary.score:.2f}; {summary.validation}",
     )
-    if summary.seed_noise:
+    if summary.seed_noise and summary.validation.exposure:
         _row("Seeds", str(summary.seed_noise))
     for note in summary.data_notes[:SHOWN_NOTES]:
         _row("Data", note)

@@ -170,14 +170,14 @@ def _substance(evidence: Evidence, settings: VerdictSettings) -> Check:
     fewest = settings.min_position_changes
     if changes < fewest:
         reason = (
-            "It is a constant policy: it never changed position after its first purchase."
+            "It is a constant policy: it holds cash, or buys once and never trades again."
             if changes == 0
             else f"It is close to a constant policy: it changed position {int(changes)} times "
             f"after its first purchases, and {fewest} are needed."
         )
         return Check(name="substance", value=changes, threshold=fewest, passed=False, reason=reason)
     reason = (
-        f"At doubled costs it makes {stressed:+.1%}{'' if stressed > 0 else ', so no profit'}. "
+        f"At doubled costs it makes {stressed:+,.1%}{'' if stressed > 0 else ', so no profit'}. "
         f"It changed position {int(changes):,} times."
     )
     return Check(name="substance", value=stressed, threshold=0, passed=stressed > 0, reason=reason)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from pathlib import Path
 from typing import Any, TypeVar
@@ -115,6 +115,10 @@ class Run:
             settings=self.config.verdict,
             splits=f"{manifest.train_hash} {[split.groups for split in manifest.splits]}",
         )
+
+    def finished_evidence(self) -> Evidence:
+        """`evidence`, once it is checked that the stored agent is the one that was judged."""
+        return replace(self.evidence(), agent_hash=self.agent.digest())
 
     def fit(self, key: FitKey) -> Fit:
         fit = Fit.load(key.path(self.path))

@@ -86,8 +86,7 @@ def _read_runs(
             logger.warning("%s is unfinished, so its trials count only as attempts.", run.path)
             unfinished += len(run.proposals())
         else:
-            run.agent  # noqa: B018  (refuses an agent other than the one that was judged)
-            searches[str(run.path)] = run.evidence()
+            searches[str(run.path)] = run.finished_evidence()
     siblings = {path.resolve() for run in runs for path in overlapping_siblings(run)}
     if left_out := siblings - {folder.resolve() for folder in folders}:
         logger.warning(

@@ -47,9 +47,8 @@ def page(*runs: Run | str | Path) -> Page:
 def _page(runs: dict[str, Run]) -> Page:
     if len(runs) == 1:
         return run_page(*runs.values())
-    settings = {run.agent.digest(): run.config.verdict for run in runs.values()}
-    pooled = pool({name: run.evidence() for name, run in runs.items()})
-    return comparison_page(runs, judge(pooled, settings[pooled.agent_hash or ""]))
+    pooled = pool({name: run.finished_evidence() for name, run in runs.items()})
+    return comparison_page(runs, judge(pooled))
 
 
 def _open(sources: tuple[Run | str | Path, ...]) -> dict[str, Run]:
