@@ -77,7 +77,7 @@ def plain_env() -> PlainEnv:
 def peer_model(library, env, settings: AgentSettings, seed: int = 0):
     """The peer's algorithm, with the same network, batch, rollout and replay ratio."""
     count = getattr(env, "num_envs", 1)
-    arguments = stock_arguments(settings, count, 400_000)
+    arguments = stock_arguments(settings, count, settings.transitions(10))
     if library is not sb3:
         import flax.linen
 

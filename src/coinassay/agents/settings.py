@@ -8,7 +8,7 @@ from coinassay.data.features import FeatureSettings
 from coinassay.envs import MarketSettings
 from coinassay.settings import Settings
 
-DEFAULT_TRANSITIONS = 400_000
+DEFAULT_TRANSITIONS = 1_000_000
 
 
 class AgentSettings(Settings):
@@ -21,7 +21,7 @@ class AgentSettings(Settings):
     width: int = Field(default=16, ge=1, le=8192)
     """Units in each of the two hidden ReLU layers."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000_000)
-    """Market steps in a fit. By default, as many as give 400,000 transitions."""
+    """Market steps in a fit. By default, as many as give 1,000,000 transitions."""
     learning_rate: float = Field(default=5e-3, gt=0)
     """Adam's step size at the start."""
     anneal: bool = True
@@ -74,7 +74,7 @@ def default_space(algorithm: str) -> dict[str, list[Any]]:
     """The choices that a search draws from when its config has no [search.space]."""
     space: dict[str, list[Any]] = {
         "learning_rate": [4e-3, 6e-3, 1e-2],
-        "gamma": [0.95, 0.97, 0.98],
+        "gamma": [0.96, 0.97, 0.98],
         "width": [16, 32],
     }
     if algorithm == "ppo":

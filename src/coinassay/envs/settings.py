@@ -21,7 +21,7 @@ class MarketSettings(Settings):
     """Orders worth less than this are skipped and counted."""
     action: Literal["changes", "weights"] = "changes"
     """Whether an action buys or sells part of a coin (the paper) or names its target weight."""
-    decision_bars: int = Field(default=4, ge=1, le=100_000)
+    decision_bars: int = Field(default=2, ge=1, le=100_000)
     """The agent acts on every n-th bar. Returns are recorded on every bar."""
     max_weight: float | None = Field(default=None, gt=0, le=1)
     """No buy takes a coin above this share of the equity. By default, twice an equal share."""

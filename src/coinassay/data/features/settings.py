@@ -17,7 +17,10 @@ class FeatureSettings(Settings):
 
     names: tuple[str, ...] = ("trend_96", "trend_24", "trend_288", "trend_6", "return_1")
     """Built-in features. Of two that correlate, the filter keeps the earlier."""
-    leader: tuple[str, ...] = ("trend_96", "trend_24", "trend_6", "return_3", "return_12")
+    leader: tuple[str, ...] = (
+        *("trend_96", "trend_24", "trend_6"),
+        *("return_1", "return_3", "return_6", "return_12", "return_24", "return_48"),
+    )
     """Built-in features that each coin is also shown of the coin that best predicts it."""
     max_correlation: float = Field(default=0.95, gt=0, le=1)
     """A feature is dropped if its |r| with one already kept is above this (the paper: 0.6)."""
