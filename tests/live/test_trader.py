@@ -72,7 +72,7 @@ def test_the_manuals_bot_and_journal_reader_run(accepted, candles, tmp_path):
         names["trade_once"](client, export(accepted, tmp_path / "out").path, pairs, replay.time)
     placed = {call.args[0] for call in client.create_order.mock_calls}
     assert placed == {pairs[coin] for coin in np.flatnonzero(fills[first])}
-    exec(reader.replace("runs/ppo/dry-run.jsonl", replay.journal.path.as_posix()), names)
+    exec(reader.replace("replay.jsonl", replay.journal.path.as_posix()), names)
     assert names["bars"].equity.tolist()[1:] == pytest.approx(accepted.backtest.agent[:8].tolist())
 
 

@@ -136,6 +136,7 @@ def test_init_writes_a_config_and_overwrites_nothing(tmp_path):
 
 def test_the_demo_prints_a_summary_for_each_market(tmp_path, monkeypatch):
     quick = ["search.steps=50", "search.trials=2", "search.seeds=2", "cv.groups=3"]
+    quick += ["market.no_trade_band=0"]  # seed noise is shown only for a winner that trades
     monkeypatch.setattr(demo, "load_config", lambda path, own: load_config(path, own + quick))
     monkeypatch.setattr("coinassay.workflows.run.open_workers", InProcess().open)
     for name in ("socket.socket.connect", "socket.getaddrinfo"):
