@@ -45,17 +45,17 @@ class Agent:
         if settings.network == "shared":
             observations = split_by_coin(observations, coins)
         inputs = np.ascontiguousarray(observations, dtype=np.float32)
-        if inputs.shape[1] + 1 != len(self._layers[0]):  # compiled code checks no index
+        if inputs.shape[1] + 1 != self._layers[0].shape[1]:  # compiled code checks no index
             raise InputError("These observations have another size than the agent learned on.")
         return _forward(inputs, self._layers, settings.algorithm != "ppo").reshape(-1, coins)
 
     @cached_property
     def _layers(self) -> tuple[np.ndarray, ...]:
-        """Each is (inputs + 1, outputs), with the bias as its last row."""
+        """Each is (outputs, inputs + 1), with the bias as its last column."""
         parts = (
-            (self.weights[f"{name}.weight"].T, self.weights[f"{name}.bias"]) for name in LAYERS
+            (self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]) for name in LAYERS
         )
-        return tuple(np.vstack(part).astype(np.float32, order="C") for part in parts)
+        return tuple(np.column_stack(part).astype(np.float32, order="C") for part in parts)
 
     def named(self, symbols: tuple[str, ...]) -> "Agent":
         """The same agent, knowing which coins it trades."""
@@ -104,7 +104,7 @@ class Agent:
                 precision=description["precision"],
                 symbols=tuple(description["symbols"]),
             )
-            if any(a.shape[1] + 1 != len(b) for a, b in pairwise(agent._layers)):
+            if any(len(a) + 1 != b.shape[1] for a, b in pairwise(agent._layers)):
                 raise ValueError("its layers do not fit one another")
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(
@@ -114,19 +114,17 @@ class Agent:
         return agent
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath={"reassoc", "contract"})
 def _forward(values: np.ndarray, layers: tuple[np.ndarray, ...], squash: bool) -> np.ndarray:
-    """Validation calls this on a handful of rows, too few for a matrix product to pay."""
+    """Unlike a matrix product, this gives a row the same action in a batch of any size."""
     for depth, layer in enumerate(layers):
-        sums = np.empty((len(values), layer.shape[1]), dtype=np.float32)
-        for row in range(len(values)):
-            for unit in range(layer.shape[1]):
-                sums[row, unit] = layer[-1, unit]
-        for source in range(len(layer) - 1):
+        sums = np.empty((len(values), len(layer)), dtype=np.float32)
+        hidden = depth + 1 < len(layers)
+        for unit in range(len(layer)):
             for row in range(len(values)):
-                value = values[row, source]
-                if depth == 0 or not value <= 0:  # ReLU, which lets NaN through
-                    for unit in range(layer.shape[1]):
-                        sums[row, unit] += value * layer[source, unit]
+                total = layer[unit, -1]
+                for source in range(values.shape[1]):
+                    total += values[row, source] * layer[unit, source]
+                sums[row, unit] = 0 if hidden and total < 0 else total  # lets NaN through
         values = sums
     return np.tanh(values) if squash else np.clip(values, np.float32(-1), np.float32(1))
