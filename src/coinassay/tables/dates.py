@@ -49,7 +49,7 @@ def parse_time(value: object) -> datetime:
 def parse_times(cells: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
     """A column as datetime64[us] in UTC."""
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        times = cells.to_numpy().astype(_TIME)
+        times = cells.to_numpy().astype(_TIME, copy=False)
     elif is_number(str(cells[0].as_py()).strip()):
         times = _from_numbers(parse_numbers(cells, decimal))
     else:

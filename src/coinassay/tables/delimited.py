@@ -28,6 +28,7 @@ _HEAD_ROWS = 100
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = "\t;|, "  # a comma or a space may also stand inside a number, so they come last
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d*)?([eE][-+]?\d+)?")
+_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T][\d:.]+(?P<zone>Z|[-+]\d\d:\d\d)?")
 
 
 def read_delimited(path: Path, open_file: Callable[[], pa.NativeFile], pick: Pick) -> Table:
@@ -52,8 +53,8 @@ def read_delimited(path: Path, open_file: Callable[[], pa.NativeFile], pick: Pic
     decimal = decimal_mark(sample)
     picked = sorted(set(pick(header)))
 
-    def parse(file: pa.NativeFile, numeric: set[int], **options: Any) -> pa.Table:
-        types = {str(c): pa.float64() if c in numeric else pa.string() for c in picked}
+    def parse(file: pa.NativeFile, typed: dict[int, pa.DataType], **options: Any) -> pa.Table:
+        types = {str(column): typed.get(column, pa.string()) for column in picked}
         names = [str(column) for column in range(len(header.names))]
         return pyarrow.csv.read_csv(
             file,
@@ -68,20 +69,29 @@ def read_delimited(path: Path, open_file: Callable[[], pa.NativeFile], pick: Pic
             ),
         )
 
-    # Numbers that Arrow converts as it goes take a third of the time and memory of their text.
-    plain = {c for c in picked if decimal != "," and _PLAIN_NUMBER.fullmatch(header.first[c])}
     body, remarks = None, list[int]()
     if encoding == "utf_8":
         with suppress(pa.ArrowInvalid):
-            body = parse(open_file(), plain)
+            body = parse(open_file(), _plain_types(header, decimal))
     if body is None:
         decode = codecs.getincrementaldecoder(encoding)("replace").decode
         text = pa.TransformInputStream(open_file(), lambda block: decode(block).encode())
-        body, remarks = _parse_untidy(path, partial(parse, text, set()))
+        body, remarks = _parse_untidy(path, partial(parse, text, {}))
     numbers = np.arange(start + 1, start + 1 + len(body) + len(remarks), dtype=np.int32)
     numbers = np.delete(numbers, np.array(remarks, dtype=int) - start - 1)
     columns = dict(zip(picked, body.columns, strict=True))
     return _without_blanks(Table(path, header, columns, numbers, decimal))
+
+
+def _plain_types(header: Header, decimal: str | None) -> dict[int, pa.DataType]:
+    """Cells that Arrow converts as it goes take a third of the time and memory of their text."""
+    types = {}
+    for column, cell in enumerate(header.first):
+        if decimal != "," and _PLAIN_NUMBER.fullmatch(cell):
+            types[column] = pa.float64()
+        elif column == header.time_column and (time := _PLAIN_TIME.fullmatch(cell)):
+            types[column] = pa.timestamp("us", "UTC" if time["zone"] else None)
+    return types
 
 
 def _encoding(head: bytes) -> str:
