@@ -70,7 +70,7 @@ def show(results: pd.DataFrame) -> None:
             f"| {(rows.agent / rows.rule).median():.0%} | {rows.bold.median():+.2f} "
             f"| {(rows.agent / rows.bold).median():.0%} |"
         )
-    print("\n| No edge | Accepted | Final equity against passive holding, median | Worst | Most fees paid |")
+    print("\n| No edge | Accepted | Equity against passive, median | Worst | Most fees paid |")
     print("|---" * 5 + "|")
     for kind, rows in results[~planted].groupby("kind", sort=False):
         lead = np.expm1(rows.agent - rows.passive)

@@ -52,9 +52,7 @@ class Agent:
     @cached_property
     def _layers(self) -> tuple[np.ndarray, ...]:
         """Each is (outputs, inputs + 1), with the bias as its last column."""
-        parts = (
-            (self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]) for name in LAYERS
-        )
+        parts = ((self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]) for name in LAYERS)
         return tuple(np.column_stack(part).astype(np.float32, order="C") for part in parts)
 
     def named(self, symbols: tuple[str, ...]) -> "Agent":

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -39,13 +40,11 @@ def read_coins(
     paths = [Path(path).expanduser() for path in paths]
     files = [file for path in paths for file in _files_in(path)]
     parts: dict[str, list[Bars]] = defaultdict(list)
-    others = set()
-    for file in files:
-        stored = file.stem if file.suffix == ".parquet" and file.stem.isupper() else ""
-        if wanted and len(files) > 1 and stored.isalnum() and stored not in wanted:
-            others.add(stored)
-            continue
-        for name, bars in read_file(file):
+    stored = [file for file in files if file.suffix == ".parquet" and _is_store_name(file.stem)]
+    unwanted = {file for file in stored if wanted and len(files) > 1 and file.stem not in wanted}
+    others = {file.stem for file in unwanted}
+    for file, coins in _read_ahead([file for file in files if file not in unwanted]):
+        for name, bars in coins:
             name = name or (store_name(rename) if rename else ticker_in_name(file))
             name = name or (wanted[0] if len(wanted) == 1 else None)
             if name is None:
@@ -74,6 +73,15 @@ def read_coins(
     return {
         name: _assemble(parts.pop(name), target) for name in dict.fromkeys(wanted or sorted(parts))
     }
+
+
+def _is_store_name(stem: str) -> bool:
+    return stem.isupper() and stem.isalnum()
+
+
+def _read_ahead(files: list[Path]) -> Iterator[tuple[Path, list[tuple[str | None, Bars]]]]:
+    with ThreadPoolExecutor(2) as threads:
+        yield from threads.map(lambda file: (file, list(read_file(file))), files)
 
 
 def _check_coin_count(count: int, path: Path) -> None:
