@@ -8,13 +8,23 @@ from coinassay.pbo import cscv
 from coinassay.report.charts.inputs import split_parts
 from coinassay.report.charts.overfitting import logit_distributions
 from coinassay.report.charts.returns import cumulative_returns, holdings, trading
-from coinassay.report.charts.style import days, svg, thinned
+from coinassay.report.charts.style import days, styled, svg, thinned
 
 TIMES = pd.date_range("2022-05-01", periods=72, freq="h", tz="UTC")
 
 
 def legend_of(figure):
     return [text.get_text() for text in figure.legends[0].get_texts()]
+
+
+@pytest.mark.parametrize("length", range(1, 20, 3))
+def test_a_legend_of_wide_letters_stays_inside_its_figure(length):
+    with styled():
+        figure = cumulative_returns(
+            {end.rjust(length, "W"): pd.Series(0.0, TIMES) for end in "ABC"}
+        )
+        figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().x1 <= figure.bbox.x1
 
 
 @pytest.mark.parametrize("trials", [2, 5, 50])

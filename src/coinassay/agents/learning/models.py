@@ -59,7 +59,7 @@ def build_model(
     if settings.device != "cpu":
         _check_gpu(settings.device)
     arguments = stock_arguments(settings, env.num_envs, transitions)
-    arguments |= {"seed": seed, "dtype": _working_dtype(settings)}
+    arguments |= {"seed": seed, "dtype": working_dtype(settings)}
     if settings.algorithm != "ppo":
         arguments |= {"exploration": settings.exploration, "replay_ratio": settings.replay_ratio}
     with warnings.catch_warnings():
@@ -98,7 +98,8 @@ def _check_gpu(device: str) -> None:
         raise InputError(f'agent.device is "{device}", and the last GPU is "cuda:{count - 1}".')
 
 
-def _working_dtype(settings: AgentSettings) -> torch.dtype:
+def working_dtype(settings: AgentSettings) -> torch.dtype:
+    """What the networks compute in, on this machine."""
     if settings.precision != "auto":
         return getattr(torch, settings.precision)
     wide = settings.device == "cpu" and settings.width >= BFLOAT16_WIDTH

@@ -13,6 +13,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 INK, GREY, RULE = "#1f2328", "#6e7781", "#e4e7eb"
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and one of Tol's.
@@ -93,7 +95,9 @@ def legend(figure: Figure, entries: Mapping[str, Artist] | Iterable[tuple[str, A
     """A legend above the plot, in as many columns as fit. The figure grows to hold it."""
     pairs = list(entries.items() if isinstance(entries, Mapping) else entries)
     names = [label(name, 48) for name, _ in pairs]
-    room, widths = 15 * figure.get_figwidth(), [len(name) + 5 for name in names]  # in letters
+    room = 72 * figure.get_figwidth() - 10  # in points, as are the widths
+    font = FontProperties(size=9)
+    widths = [text_to_path.get_text_width_height_descent(n, font, False)[0] + 28 for n in names]
     columns = len(names) if sum(widths) <= room else max(1, int(room / max(widths)))
     figure.set_figheight(figure.get_figheight() + 0.2 * ((len(names) - 1) // columns))
     figure.legend([artist for _, artist in pairs], names, loc="outside upper left", ncols=columns)

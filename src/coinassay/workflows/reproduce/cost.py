@@ -20,9 +20,9 @@ from coinassay.workflows.reproduce.studies import STUDIES
 # How often a sampled transition goes through a network. A backward pass counts as two.
 PASSES = {"ppo": 6.0, "td3": 11.5, "sac": 16.0}
 INPUTS = 81  # the paper's state
-# All that is not a matrix product, fitted to measured fits.
-UNIT_COST = 75  # multiply-adds that a hidden unit's activation and gradient are worth
-FIT_SECONDS = 0.5
+# Fitted to measured fits of widths 64 to 2048.
+UNIT_COST = 43  # multiply-adds that a hidden unit's activation and gradient are worth
+FIT_SECONDS = 0.1
 PROBE_SECONDS = 0.2
 
 
@@ -71,8 +71,11 @@ def samples(agent: AgentSettings) -> float:
 
 
 def fit_seconds(agent: AgentSettings) -> float:
-    """One fit's time on one of this machine's cores, in float32."""
-    per_pass = agent.width * (INPUTS + agent.width + 2 * UNIT_COST)
+    """One fit's time on one of this machine's cores."""
+    from coinassay.agents.learning import working_dtype
+
+    speed_up = 4 if working_dtype(agent).itemsize == 2 else 1  # bfloat16's, where it is native
+    per_pass = agent.width * ((INPUTS + agent.width) / speed_up + 2 * UNIT_COST)
     return FIT_SECONDS + samples(agent) * PASSES[agent.algorithm] * per_pass / _speed()
 
 
