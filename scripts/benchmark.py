@@ -235,12 +235,12 @@ def search(trials: int = 12) -> None:
 
 def quality() -> None:
     """Faster must not mean worse: the default settings, here and in stock SB3."""
-    table("Test log return, mean of 3 seeds", "coinassay", "Stock SB3")
+    table("Test log return over 8 seeds, mean (least)", "coinassay", "Stock SB3")
     rows, test = [range(300, 15_600)], [range(15_600, len(CANDLES))]
     market = build_market(CANDLES, compute_features(CANDLES, FeatureSettings()), MarketSettings())
     for algorithm in ("ppo", "td3", "sac"):
         recipe, gains = Recipe(agent=AgentSettings(algorithm=algorithm)), []
-        for seed in range(3):
+        for seed in range(8):
             ours = train(market, rows, recipe, seed)
             model = peer_model(
                 sb3, MarketVecEnv(market, rows, recipe, ours.scaler), recipe.agent, seed
@@ -254,7 +254,7 @@ def quality() -> None:
             gains.append(
                 [np.log1p(backtest(p, market, test)[0].returns).sum() for p in (ours, stock)]
             )
-        line(algorithm.upper(), *(f"{gain:+.2f}" for gain in np.mean(gains, axis=0)))
+        line(algorithm.upper(), *(f"{g.mean():+.2f} ({g.min():+.2f})" for g in np.transpose(gains)))
 
 
 if __name__ == "__main__":

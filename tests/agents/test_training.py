@@ -44,6 +44,14 @@ def test_the_defaults_learn_a_planted_edge(algorithm, precision):
     assert np.log(ledger.equity[-1] / 1e6) > 0.9
 
 
+def test_sac_explores_for_long_enough_to_leave_cash():
+    """With a tenth of the default temperature, this fit never trades."""
+    market = generated("drift", bars=25_600, seed=11, strength=0.7)
+    agent = train(market, [range(300, 15_600)], Recipe(agent=AgentSettings(algorithm="sac")), 30)
+    (ledger,) = backtest(agent, market, [range(15_600, 25_600)])
+    assert np.log(ledger.equity[-1] / 1e6) > 1
+
+
 @pytest.mark.parametrize("network", ["shared", "joint"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_seed_reproduces_and_a_stored_agent_acts_the_same(algorithm, network, market, tmp_path):

@@ -48,7 +48,7 @@ class AgentSettings(Settings):
     """TD3 and SAC: samples per new transition, or the whole "buffer" per rollout (the paper)."""
     tau: float = Field(default=0.05, gt=0, le=1)
     """TD3 and SAC: how fast the target networks follow."""
-    temperature: float = Field(default=0.01, gt=0)
+    temperature: float = Field(default=0.1, gt=0)
     """SAC: the initial weight of the entropy bonus, which then tunes itself."""
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$")
     """Where to train: "cpu", "cuda" or "cuda:N"."""
