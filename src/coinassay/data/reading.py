@@ -40,8 +40,7 @@ def read_coins(
     paths = [Path(path).expanduser() for path in paths]
     files = [file for path in paths for file in _files_in(path)]
     parts: dict[str, list[Bars]] = defaultdict(list)
-    stored = [file for file in files if file.suffix == ".parquet" and _is_store_name(file.stem)]
-    unwanted = {file for file in stored if wanted and len(files) > 1 and file.stem not in wanted}
+    unwanted = {file for file in files if len(files) > 1 and _stores_another_coin(file, wanted)}
     others = {file.stem for file in unwanted}
     for file, coins in _read_ahead([file for file in files if file not in unwanted]):
         for name, bars in coins:
@@ -75,8 +74,10 @@ def read_coins(
     }
 
 
-def _is_store_name(stem: str) -> bool:
-    return stem.isupper() and stem.isalnum()
+def _stores_another_coin(file: Path, wanted: list[str]) -> bool:
+    """A store's file is named after its coin, so it can be passed over unread."""
+    stored = file.suffix == ".parquet" and file.stem.isupper() and file.stem.isalnum()
+    return stored and bool(wanted) and file.stem not in wanted
 
 
 def _read_ahead(files: list[Path]) -> Iterator[tuple[Path, list[tuple[str | None, Bars]]]]:

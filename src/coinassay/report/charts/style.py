@@ -8,7 +8,7 @@ from io import StringIO
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates, style, ticker
+from matplotlib import dates, rcParams, style, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -96,7 +96,7 @@ def legend(figure: Figure, entries: Mapping[str, Artist] | Iterable[tuple[str, A
     pairs = list(entries.items() if isinstance(entries, Mapping) else entries)
     names = [label(name, 48) for name, _ in pairs]
     room = 72 * figure.get_figwidth() - 10  # in points, as are the widths
-    font = FontProperties(size=9)
+    font = FontProperties(size=rcParams["legend.fontsize"])
     widths = [text_to_path.get_text_width_height_descent(n, font, False)[0] + 28 for n in names]
     columns = len(names) if sum(widths) <= room else max(1, int(room / max(widths)))
     figure.set_figheight(figure.get_figheight() + 0.2 * ((len(names) - 1) // columns))
