@@ -1,12 +1,16 @@
 """Many coins' candles on one regular time grid."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 COLUMNS = ("open", "high", "low", "close", "volume")
+
+VolumeUnit = Literal["base", "quote", "absent"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +30,39 @@ class Candles:
     close: np.ndarray
     volume: np.ndarray
     traded: np.ndarray
+    volume_units: tuple[VolumeUnit, ...] = ()
+    """What each coin's volume counts; an absent one is 0. Empty means coins, for all of them."""
+    funding: np.ndarray | None = None
+    """The sum of the rates that longs pay after a bar's open, up to and including its close."""
+    perpetual: bool = False
+    """Whether the source says that these are perpetual futures."""
 
     def __len__(self) -> int:
         return len(self.times)
 
     def __getitem__(self, rows: slice) -> "Candles":
-        arrays = {name: getattr(self, name)[rows] for name in (*COLUMNS, "traded")}
+        arrays = {name: array[rows] for name, array in self._arrays().items()}
         return replace(self, times=self.times[rows], **arrays)
+
+    def of(self, coins: Sequence[int] | np.ndarray) -> "Candles":
+        """The candles of these columns alone."""
+        return replace(
+            self,
+            symbols=tuple(self.symbols[coin] for coin in coins),
+            volume_units=self.volume_units and tuple(self.volume_units[coin] for coin in coins),
+            **{name: array.take(coins, axis=1) for name, array in self._arrays().items()},
+        )
+
+    def _arrays(self) -> dict[str, Any]:
+        names = (*COLUMNS, "traded", "funding")
+        return {name: array for name in names if (array := getattr(self, name)) is not None}
+
+    @property
+    def dollar_volume(self) -> np.ndarray:
+        """The value traded on each bar, in the quote currency; NaN for a coin without volume."""
+        units = np.array(self.volume_units or "base")
+        price = np.where(units == "base", self.close, np.where(units == "quote", 1.0, np.nan))
+        return self.volume * price
 
     @property
     def periods_per_year(self) -> float:
@@ -47,6 +77,8 @@ class Candles:
         """A SHA-256 of the contents, the same in any time zone and file format."""
         digest = hashlib.sha256("\n".join(self.symbols).encode())
         digest.update(self.times.as_unit("ns").asi8.tobytes())
-        for name in (*COLUMNS, "traded"):
-            digest.update(np.nan_to_num(getattr(self, name)).tobytes())
+        for array in self._arrays().values():
+            digest.update(np.nan_to_num(array).tobytes())
+        if set(self.volume_units) - {"base"}:
+            digest.update(" ".join(self.volume_units).encode())
         return digest.hexdigest()
