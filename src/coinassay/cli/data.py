@@ -1,42 +1,20 @@
 """`coinassay data`: candles from an exchange or from files, and their health."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from coinassay.cli import fetch
+
 if TYPE_CHECKING:
     from coinassay.data.bars import Bars
 
 app = typer.Typer(help="Fetch, import and check candles.", no_args_is_help=True)
+app.add_typer(fetch.app)
 
 Store = Annotated[Path, typer.Option("--out", metavar="DIR", help="The candle store to add to.")]
 Resample = Annotated[str | None, typer.Option(help="Resample to this timeframe, like 1h.")]
-
-
-@app.command()
-def fetch(
-    symbols: Annotated[list[str], typer.Argument(help="Pairs, like BTC/USDT ETH/USDT.")],
-    start: Annotated[str, typer.Option(help="The first bar, like 2022-01-06 (UTC).")],
-    out: Store,
-    end: Annotated[str | None, typer.Option(help="Stop before this time, or else now.")] = None,
-    timeframe: Annotated[str, typer.Option(help="The length of a bar.")] = "5m",
-    exchange: Annotated[
-        str, typer.Option(help="A ccxt exchange, or binance-archive for Binance's monthly files.")
-    ] = "binance",
-) -> None:
-    """Download the closed candles that a store lacks. The same command resumes."""
-    from coinassay import data
-
-    pairs = list(dict.fromkeys(" ".join(symbols).replace(",", " ").split()))
-    with fetch_progress() as progress:
-        coins = data.fetch(exchange, pairs, timeframe, start, end, out, progress=progress)
-    for name, coin in coins.items():
-        skipped = f"; {coin.skipped:,} unsound rows were left out" if coin.skipped else ""
-        typer.echo(f"{_holding(name, coin.bars)}; {coin.added:,} are new{skipped}")
-    typer.echo(f"Stored in {out}")
 
 
 @app.command("import")
@@ -85,27 +63,6 @@ def check(
     Console(markup=False).print(table)
     notes = [note for coin in health(candles) for note in coin.notes]
     typer.echo("\n".join(["", *(notes or ["No gaps, flat runs or outliers."])]))
-
-
-@contextmanager
-def fetch_progress() -> Iterator[Callable[[str, int, int], None]]:
-    """A progress bar on standard error for each coin that is being downloaded."""
-    from rich.console import Console
-    from rich.markup import escape
-    from rich.progress import Progress, TaskID
-
-    console = Console(stderr=True)
-    tasks: dict[str, TaskID] = {}
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars:
-
-        def show(symbol: str, done: int, total: int) -> None:
-            if symbol not in tasks:
-                tasks[symbol] = bars.add_task(escape(symbol))
-                if not console.is_terminal:
-                    typer.echo(f"Fetching {total:,} bars of {symbol}", err=True)
-            bars.update(tasks[symbol], completed=done, total=total)
-
-        yield show
 
 
 def _holding(name: str, bars: "Bars") -> str:
