@@ -18,6 +18,7 @@ from coinassay.data import (
     period_rows,
     read_series,
 )
+from coinassay.data.reading import read_coins
 from coinassay.errors import InputError
 from tests.mock_exchange import made_up_bars
 
@@ -72,7 +73,7 @@ def test_adjusted_closes_are_never_mixed_with_raw_opens(folder):
     [
         (made_up_bars("2025-01-01", 99, "1h"), {}, "B has 1h bars and A has 1d bars"),
         (daily([1, 2]).shift(freq="9h"), {}, "open between those of A"),
-        (daily([1, 2]), {"start": datetime(2025, 1, 5)}, "B has no bars in the period"),
+        (daily([1, 2]), {"start": datetime(2025, 2, 5)}, "No coin has bars in the period"),
         (daily([1, 2]), {"symbols": ["C"]}, "no candles for C .* only for A, B"),
         (daily([1, 2]), {"timeframe": "1h"}, "do not add up to 1h bars"),
     ],
@@ -80,6 +81,16 @@ def test_adjusted_closes_are_never_mixed_with_raw_opens(folder):
 def test_no_coin_is_dropped_or_bent_to_fit(folder, other, options, message):
     with pytest.raises(InputError, match=message):
         load_candles(folder(A=daily(range(1, 21)), B=other), **options)
+
+
+def test_a_coin_with_no_bars_in_the_period_is_absent(folder, caplog):
+    path = folder(A=daily([1, 2, 3, 4]), B=daily([10, 20]), C=daily([NAN] * 6 + [5, 6]))
+    period = datetime(2025, 1, 3), datetime(2025, 1, 5)
+    assert load_candles(path, None, None, *period).symbols == ("A",)
+    assert "Left out, with no bars in the period: B, C." in caplog.text
+    kept = joining.join(read_coins([path]), *period, keep_absent=True)
+    np.testing.assert_array_equal(kept.close, [[3, 20, NAN], [4, 20, NAN]])
+    assert kept.traded.tolist() == [[True, False, False]] * 2
 
 
 def test_a_grid_past_the_limit_is_refused_before_it_is_built(folder):

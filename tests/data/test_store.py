@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -192,6 +193,15 @@ def test_candles_survive_the_store_with_their_gaps(save, store):
     write_candles(candles, store)
     assert load_candles(store).digest() == candles.digest()
     assert_stored(store, BARS[10:], "ETHUSDT")
+
+
+def test_the_store_keeps_the_volume_unit_and_the_kind_of_market(save, store):
+    save(BARS, "ETHUSDT.csv")
+    candles = load_candles(save(BARS).parent)
+    write_candles(replace(candles, volume_units=("quote", "base"), perpetual=True), store)
+    stored = load_candles(store)
+    assert (stored.volume_units, stored.perpetual) == (("quote", "base"), True)
+    assert not candles.perpetual
 
 
 @pytest.mark.parametrize(

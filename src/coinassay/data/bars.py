@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
+from coinassay.data.candles import VolumeUnit
 from coinassay.data.naming import time_name, timeframe_name
 from coinassay.errors import InputError
 
@@ -26,6 +27,8 @@ class Bars:
     source: str
     rows: np.ndarray | None = None  # (n,) row numbers in `source`, if it is a file
     adjusted: bool = False  # the close is adjusted for dividends and the other prices are not
+    volume_unit: VolumeUnit = "base"
+    perpetual: bool = False  # the source says that these are perpetual futures
 
     def __len__(self) -> int:
         return len(self.times)
@@ -116,7 +119,8 @@ def merge(parts: Sequence[Bars]) -> Bars:
     if len(parts) > 1:
         times = np.concatenate([part.times for part in parts])
         values = np.concatenate([part.values for part in parts], axis=1)
-        bars = Bars(times, values, bars.source, None, any(part.adjusted for part in parts))
+        adjusted, perpetual = any(p.adjusted for p in parts), any(p.perpetual for p in parts)
+        bars = Bars(times, values, bars.source, None, adjusted, bars.volume_unit, perpetual)
     order: np.ndarray = np.arange(len(bars), dtype=np.int32)
 
     def where(index: int) -> str:

@@ -58,22 +58,34 @@ def shared_bar(coins: Mapping[str, Bars]) -> np.timedelta64:
 
 
 def join(
-    coins: Mapping[str, Bars], start: datetime | None = None, end: datetime | None = None
+    coins: Mapping[str, Bars],
+    start: datetime | None = None,
+    end: datetime | None = None,
+    *,
+    keep_absent: bool = False,
 ) -> Candles:
-    """Join sorted bars on time, as `Candles` describes."""
+    """Join sorted bars on time, as `Candles` describes.
+
+    A coin with no bar in [start, end) is left out, or with `keep_absent` never traded.
+    """
     step = shared_bar(coins)
     bounds = [None if time is None else as_time(time) for time in (start, end)]
     kept = {name: bars.between(*bounds) for name, bars in coins.items()}
-    for name, bars in kept.items():
-        if not bars:
-            times = coins[name].times
-            raise InputError(
-                f"{name} has no bars in the period asked for: its data runs from "
-                f"{time_name(times[0])} to {time_name(times[-1])}. Change the period, or leave "
-                "the coin out of the symbols."
-            )
-    first = min(bars.times[0] for bars in kept.values())
-    last = max(bars.times[-1] for bars in kept.values())
+    present = {name: bars for name, bars in kept.items() if bars}
+    if not present:
+        raise InputError(
+            "No coin has bars in the period asked for: the data runs from "
+            f"{time_name(min(bars.times[0] for bars in coins.values()))} to "
+            f"{time_name(max(bars.times[-1] for bars in coins.values()))}. Change the period."
+        )
+    if not keep_absent and (absent := [name for name in kept if name not in present]):
+        more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
+        logging.getLogger(__name__).warning(
+            f"Left out, with no bars in the period: {', '.join(absent[:5])}{more}."
+        )
+        kept = present
+    first = min(bars.times[0] for bars in present.values())
+    last = max(bars.times[-1] for bars in present.values())
     length = int((last - first) // step) + 1
     if length * len(kept) > MAX_CELLS:
         raise InputError(
@@ -96,7 +108,15 @@ def join(
     if any(bars.adjusted for bars in kept.values()):
         logging.getLogger(__name__).warning(ADJUSTED_NOTE)
     arrays = dict(zip(COLUMNS, values, strict=True))
-    return Candles(tuple(kept), times, pd.Timedelta(step), traded=traded, **arrays)
+    return Candles(
+        tuple(kept),
+        times,
+        pd.Timedelta(step),
+        traded=traded,
+        volume_units=tuple(bars.volume_unit for bars in kept.values()),
+        perpetual=any(bars.perpetual for bars in kept.values()),
+        **arrays,
+    )
 
 
 def _from_closes(bars: Bars, previous: np.ndarray) -> np.ndarray:

@@ -33,6 +33,12 @@ def store_name(symbol: str) -> str:
     return name
 
 
+def quote_currency(symbol: str) -> str | None:
+    """What a pair is priced in: USDT for BTC/USDT and BTCUSDT. None for a bare ticker."""
+    name = store_name(symbol)
+    return next((q for q in QUOTES if name.endswith(q) and name != q), None)
+
+
 def pair_in_name(path: Path) -> str | None:
     """The pair in a name like Binance_BTCUSDT_d.csv or BTC_USDT-1h.json."""
     words = re.split(r"[\W_]+", path.name.split(".")[0].upper())

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,8 @@ from coinassay.tables import Header, Table, is_table_file, read_table
 
 MAX_COINS = 2000
 ADJUSTED = b"coinassay.adjusted_close"  # a key in a stored file's metadata
+VOLUME_UNIT = b"coinassay.volume_unit"
+PERPETUAL = b"coinassay.perpetual"
 
 
 def read_coins(
@@ -194,7 +197,9 @@ def _bars(table: Table, layout: Layout, times: np.ndarray) -> Bars:
     # FinRL saves the adjusted close with the other prices as traded. One such bar is a typo.
     below = int(np.count_nonzero((close < low * 0.9999) & (close > 0)))
     adjusted = ADJUSTED in table.metadata or below >= max(5, len(close) / 10)
-    return Bars(times, values, str(table.path), table.row_numbers, adjusted)
+    unit: Any = table.metadata.get(VOLUME_UNIT, b"base").decode()
+    perpetual = PERPETUAL in table.metadata
+    return Bars(times, values, str(table.path), table.row_numbers, adjusted, unit, perpetual)
 
 
 def _by_symbol(table: Table, layout: Layout, bars: Bars) -> Iterator[tuple[str | None, Bars]]:

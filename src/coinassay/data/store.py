@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from coinassay.data.bars import Bars, bar_length, merge
 from coinassay.data.candles import COLUMNS, Candles
 from coinassay.data.naming import store_name, timeframe_name
-from coinassay.data.reading import ADJUSTED, read_coins
+from coinassay.data.reading import ADJUSTED, PERPETUAL, VOLUME_UNIT, read_coins
 from coinassay.errors import InputError
 from coinassay.files import atomic_write
 
@@ -52,8 +52,9 @@ def write_candles(candles: Candles, folder: Path | str) -> None:
     with writing(Path(folder)):
         for coin, symbol in enumerate(candles.symbols):
             values = np.stack([getattr(candles, name)[:, coin] for name in COLUMNS])
-            bars = Bars(times, values, symbol)[candles.traded[:, coin]]
-            write_bars(Path(folder), store_name(symbol), bars)
+            unit = candles.volume_units[coin] if candles.volume_units else "base"
+            bars = Bars(times, values, symbol, volume_unit=unit, perpetual=candles.perpetual)
+            write_bars(Path(folder), store_name(symbol), bars[candles.traded[:, coin]])
 
 
 @contextmanager
@@ -93,7 +94,12 @@ def write_bars(folder: Path, name: str, bars: Bars, ledger: bytes | None = None)
     """The same bars always give the same bytes."""
     columns = {"timestamp": pa.array(bars.times, pa.timestamp("ms", "UTC"))}
     columns |= dict(zip(COLUMNS, bars.values, strict=True))
-    notes = {ADJUSTED: b"true" if bars.adjusted else None, _LEDGER: ledger}
+    notes = {
+        ADJUSTED: b"true" if bars.adjusted else None,
+        PERPETUAL: b"true" if bars.perpetual else None,
+        VOLUME_UNIT: bars.volume_unit.encode(),
+        _LEDGER: ledger,
+    }
     table = pa.table(columns, metadata={key: note for key, note in notes.items() if note})
     with atomic_write(folder / f"{name}.parquet") as file:
         pq.write_table(
