@@ -1,0 +1,278 @@
+"""Candles that are provably not prices one could trade, which are refused before any training.
+
+The tests count the signs of moves, so that no crash or outlier can decide one, and ask for far
+more evidence than chance could give in any amount of data. Flaws that are too faint to prove are
+left to the verdict's check with every order a bar late.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import fft
+
+from coinassay.data.candles import Candles
+from coinassay.data.naming import QUOTES, time_name, timeframe_name
+from coinassay.errors import InputError
+
+PROOF = 6.5  # standard errors, which chance passes once in 25 billion tries
+PROOF_BITS = 40  # the same for a straight line: odds of one in 2^40
+SHORTEST_STRETCH = 64  # bars
+NAMED_COINS = 5
+
+# The least agreement of signs (from -1 to 1) that counts as each flaw.
+TRAILING_OPENS = 0.08  # Heikin-Ashi: 1 as drawn, and about 0.12 when resampled twelvefold
+SMOOTH_CLOSES = 0.25  # a mean of two bars gives 1/3, and longer ones more
+LAGGED_COINS = 0.15  # a correlation of 0.23
+
+LONGEST_LAG = pd.Timedelta(days=2)
+LAGS_IN_BARS = 7  # are tried too, where bars are long
+COMPARED_PAIRS = 400
+
+DOLLARS = ("USD", "USDT", "USDC", "BUSD", "FDUSD", "TUSD", "DAI", "USDP", "USDE", "USD1")
+CURRENCIES = (
+    *QUOTES,
+    *DOLLARS,
+    *("AUD", "CAD", "CHF", "RUB", "INR", "IDR", "ZAR", "UAH", "NGN", "PLN", "MXN", "ARS"),
+    *("SOL", "XRP", "TRX", "DOGE"),
+)
+
+# What each kind of smoothing looks like, and what to do about it.
+SMOOTHING = {
+    "Heikin-Ashi": (
+        "are Heikin-Ashi candles, or smoothed like them: each open trails behind the close before "
+        "it, at a price that was no longer on offer. Export ordinary candles instead."
+    ),
+    "interpolated": (
+        "have interpolated closes: they run in straight lines, which give away the price at their "
+        "end. Delete those rows; a missing bar is simply not traded."
+    ),
+    "averaged": (
+        "are smoothed, as by a moving average: each close repeats most of the move before it. "
+        "Use the prices that were traded, and compute averages as features."
+    ),
+}
+
+
+def refuse_untradable(candles: Candles) -> None:
+    """Raise `InputError` for candles that are smoothed, on different clocks or in mixed quotes."""
+    if found := flaws(candles):
+        raise InputError("\n".join(["These candles are not prices one could trade.", *found]))
+
+
+def flaws(candles: Candles) -> list[str]:
+    """A paragraph on each flaw that was proved, naming the coins and the remedy."""
+    smoothed = defaultdict(list)
+    moves = np.zeros((len(candles.symbols), len(candles)), np.int8)
+    for coin, symbol in enumerate(candles.symbols):
+        prices = _Prices.of(candles, coin)
+        moves[coin, prices.rows] = np.sign(prices.close - prices.last_close)
+        for kind, find in zip(SMOOTHING, (_trailing, _straight, _averaged), strict=True):
+            if (start := find(prices)) is not None:
+                smoothed[kind].append(
+                    f"{symbol} (near {time_name(candles.times[prices.rows[start]])})"
+                )
+                break
+    return [
+        *_mixed_quotes(candles.symbols),
+        *(f"The candles of {named(coins)} {SMOOTHING[kind]}" for kind, coins in smoothed.items()),
+        # Smoothing delays a coin too, and is then the thing to mend.
+        *(() if smoothed else _different_clocks(candles, moves)),
+    ]
+
+
+def named(coins: Sequence[str]) -> str:
+    """The first few coins, and how many more there are."""
+    names = list(coins[:NAMED_COINS])
+    if len(coins) > NAMED_COINS:
+        names.append(f"{len(coins) - NAMED_COINS:,} more")
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _mixed_quotes(symbols: Sequence[str]) -> Iterator[str]:
+    pairs = defaultdict(list)
+    for symbol in symbols:
+        name = "".join(filter(str.isalnum, symbol.upper()))
+        # One letter before a currency is a wrapped coin (WBTC, RETH) more often than a pair.
+        endings = [quote for quote in CURRENCIES if name[2:].endswith(quote)]
+        if endings:
+            quote = max(endings, key=len)
+            pairs["USD" if quote in DOLLARS else quote.replace("XBT", "BTC")].append(
+                (symbol, quote)
+            )
+    # Among bare tickers, STETH and STARS are not pairs.
+    if len(pairs) > 1 and 2 * sum(map(len, pairs.values())) > len(symbols):
+        groups = (
+            f"{group[0][1]} ({named([symbol for symbol, _ in group])})" for group in pairs.values()
+        )
+        yield (
+            f"The coins are quoted in different currencies: {' and '.join(groups)}. One balance "
+            "cannot buy them all. Choose pairs with one quote currency in data.symbols."
+        )
+
+
+@dataclass(frozen=True)
+class _Prices:
+    """One coin's bars that directly follow another bar, where both had trades."""
+
+    rows: np.ndarray
+    open: np.ndarray
+    close: np.ndarray
+    last_open: np.ndarray
+    last_close: np.ndarray
+
+    @classmethod
+    def of(cls, candles: Candles, coin: int) -> "_Prices":
+        open_, close, volume, traded = (
+            np.ascontiguousarray(array[:, coin])
+            for array in (candles.open, candles.close, candles.volume, candles.traded)
+        )
+        active = traded & ((volume > 0) | (np.diff(close, prepend=close[:1]) != 0))
+        rows = np.flatnonzero(active[1:] & active[:-1]) + 1
+        return cls(rows, open_[rows], close[rows], open_[rows - 1], close[rows - 1])
+
+
+class _Stretches:
+    """A series cut into stretches of every length from 64 bars to the whole, by doubling."""
+
+    def __init__(self, length: int) -> None:
+        self.edges = np.arange(0, length, SHORTEST_STRETCH)
+        blocks = len(self.edges)
+        sizes = 2 ** np.arange(blocks.bit_length(), -1, -1)
+        self.first = np.concatenate([np.arange(0, blocks, size) for size in sizes])
+        self.stop = np.minimum(self.first + np.repeat(sizes, -(-blocks // sizes)), blocks)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        total = np.r_[0, np.add.reduceat(values, self.edges, dtype=float).cumsum()]
+        return total[self.stop] - total[self.first]
+
+    def agreement(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean product of the signs where neither is 0, and the root of how many those are."""
+        product = np.sign(left * right)
+        count = np.maximum(self.sums(product != 0), 1)
+        return self.sums(product) / count, np.sqrt(count)
+
+    def clearest(self, proved: np.ndarray, score: np.ndarray) -> int | None:
+        """Where the proved stretch with the highest score starts."""
+        if not proved.any():
+            return None
+        return int(self.edges[self.first[np.where(proved, score, -np.inf).argmax()]])
+
+
+def _trailing(prices: _Prices) -> int | None:
+    """Opens that move one way, yet stop short of the close before them.
+
+    A true gap, and a bounce between bid and ask, both move an open *with* its gap.
+    """
+    stretches = _Stretches(len(prices.rows))
+    shortfall = prices.last_close - prices.open
+    agreement, root = stretches.agreement(shortfall, prices.open - prices.last_open)
+    # Real opens do lean against the bar before, but by a tick, and bars span hundreds.
+    bodies = stretches.sums(np.abs(prices.last_close / prices.last_open - 1))
+    wide = stretches.sums(np.abs(shortfall / prices.open)) > bodies / 12
+    proved = wide & (agreement >= TRAILING_OPENS) & (agreement * root >= PROOF)
+    return stretches.clearest(proved, agreement * root)
+
+
+def _averaged(prices: _Prices) -> int | None:
+    """Moves that persist, with none of the fresh noise that even the strongest trend has.
+
+    With fresh noise on every bar, successive *changes* of the move agree at -1/3.
+    """
+    move = np.log(prices.close / prices.last_close)
+    if len(move) < SHORTEST_STRETCH:
+        return None
+    change = np.diff(move)
+    stretches = _Stretches(len(move) - 2)
+    agreement, root = stretches.agreement(move[2:], move[1:-1])
+    drift, _ = stretches.agreement(move[2:], np.ones(1))
+    persistence = agreement - drift**2
+    echo, echo_root = stretches.agreement(change[1:], change[:-1])
+    noiseless = (echo > -0.17) & ((echo + 1 / 3) * echo_root >= 5)
+    proved = noiseless & (persistence >= SMOOTH_CLOSES) & (persistence * root >= PROOF)
+    return stretches.clearest(proved, persistence * root)
+
+
+def _straight(prices: _Prices) -> int | None:
+    """Steps that repeat the one before: in one long run, or scattered but far too often."""
+    step = prices.close - prices.last_close
+    size, bend = np.abs(step[1:]), np.abs(np.diff(step))
+    if not (bend > 1e-9 * prices.close[1:]).any():
+        return None  # a made-up ramp, with no prices to interpolate between
+    # In real prices an exact reversal is at least as common as an exact repeat.
+    repeats = np.flatnonzero(bend < 1e-4 * size)
+    reversals = np.count_nonzero(np.abs(step[1:] + step[:-1]) < 1e-4 * size)
+    if len(repeats) - 3 * reversals > PROOF * np.sqrt(len(repeats) + reversals):
+        return int(repeats[0])
+    edges = np.flatnonzero(np.diff(bend < 0.4 * size, prepend=False, append=False))
+    starts, stops = edges[::2], edges[1::2]
+    long = stops - starts >= 4
+    for start, stop in zip(starts[long], stops[long], strict=True):
+        # Ticks change over the years, and on a coarse one equal steps are nothing rare.
+        nearby = slice(max(start - 200, 0), stop + 200)
+        distances = np.r_[bend[nearby], size[nearby]]
+        tick = distances[distances > 1e-9 * prices.close[start]].min(initial=np.inf)
+        run = slice(start, stop)
+        off_line = bend[run][bend[run] <= 1.5 * tick]
+        steady = size[run][bend[run] <= 1.5 * tick]
+        # The odds against each step landing within a tick of the last; half a bit for its sign.
+        bits = np.log2(np.maximum(steady / np.maximum(off_line, tick), 1)) + 0.5
+        if bits.sum() >= PROOF_BITS:
+            return int(start)
+    return None
+
+
+def _different_clocks(candles: Candles, moves: np.ndarray) -> Iterator[str]:
+    """Coins that repeat another's moves at one fixed lag. `moves` is (coins, bars), of signs."""
+    reach = min(max(LONGEST_LAG // candles.bar, LAGS_IN_BARS), len(candles) // 4)
+    if len(moves) < 2 or reach < 2:
+        return
+    length = fft.next_fast_len(len(candles) + reach, real=True)
+    spectra = fft.rfft(moves.astype(np.float32), length)
+    lags = np.arange(-reach, reach + 1)
+    busiest = np.argsort(-np.count_nonzero(moves, axis=1), kind="stable")
+    found = []
+    for clock in busiest[: max(3, COMPARED_PAIRS // len(moves))]:
+        sums = fft.irfft(spectra * spectra[clock].conj(), length)[:, lags]
+        shifted = {
+            coin: lag
+            for coin in range(len(moves))
+            if coin != clock and (lag := _lag(sums[coin], moves[coin], moves[clock], candles.bar))
+        }
+        if shifted:
+            found.append((clock, shifted))
+    if found:
+        # Against a coin that is itself shifted, all the others seem to be.
+        clock, shifted = min(found, key=lambda pair: len(pair[1]))
+        coins = [
+            f"{candles.symbols[coin]} ({timeframe_name(abs(lag) * candles.bar)} "
+            f"{'late' if lag > 0 else 'early'})"
+            for coin, lag in shifted.items()
+        ]
+        yield (
+            f"The coins are on different clocks: against {candles.symbols[clock]}, the same moves "
+            f"are stamped at another time in {named(coins)}, so one coin foretells another. Stamp "
+            "every bar with its open in UTC: import the files again with --timezone, or take all "
+            "the coins from one source."
+        )
+
+
+def _lag(sums: np.ndarray, moves: np.ndarray, clock: np.ndarray, bar: pd.Timedelta) -> int:
+    """How many bars late `moves` provably are, or 0. `sums` are their products at each lag."""
+    reach = len(sums) // 2
+    lags = np.arange(-reach, reach + 1)
+    peak = int(np.where(lags == 0, -np.inf, sums).argmax())
+    lag, height = peak - reach, sums[peak]
+    # A coin that really follows another does so over many bars, and within minutes.
+    elsewhere = sums[(np.abs(lags - lag) > 1) & (lags != 0)]
+    delay = abs(lag) * bar
+    if (
+        height < 2 * elsewhere.max(initial=0)
+        or delay < pd.Timedelta(minutes=1)
+        or (delay < pd.Timedelta(hours=1) and height < sums[reach])
+    ):
+        return 0
+    count = np.count_nonzero(np.roll(clock, lag) * moves)
+    return lag if height >= max(LAGGED_COINS * count, PROOF * np.sqrt(count), 1) else 0

@@ -1,0 +1,81 @@
+"""Candles with the flaws that users' files have, made from sound ones."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from coinassay.data.candles import Candles
+
+PRICES = ("open", "high", "low", "close")
+
+
+def walks(bars=2000, coins=2, seed=0, correlation=0.0, volatility=0.01, bar="1h"):
+    """Random walks with no edge, of eight steps a bar and ample volume."""
+    rng = np.random.default_rng(seed)
+    common, own = rng.standard_normal((bars * 8, 1)), rng.standard_normal((bars * 8, coins))
+    steps = (np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own) * volatility / 8**0.5
+    path = 100 * np.exp(np.cumsum(steps - volatility**2 / 16, axis=0)).reshape(bars, 8, coins)
+    close = path[:, -1]
+    open_ = np.vstack([np.full(coins, 100.0), close[:-1]])
+    return Candles(
+        symbols=tuple(f"C{coin}USDT" for coin in range(coins)),
+        times=pd.date_range("2020-01-01", periods=bars, freq=bar, tz="UTC", name="timestamp"),
+        bar=pd.Timedelta(bar),
+        open=open_,
+        high=np.maximum(path.max(axis=1), open_),
+        low=np.minimum(path.min(axis=1), open_),
+        close=close,
+        volume=1e11 / close,
+        traded=np.ones(close.shape, bool),
+    )
+
+
+def repriced(candles, change):
+    """`change` applied to each of the four prices."""
+    return replace(candles, **{name: change(getattr(candles, name).copy()) for name in PRICES})
+
+
+def rounded(candles, tick):
+    return repriced(candles, lambda prices: np.round(prices / tick) * tick)
+
+
+def heikin_ashi(candles):
+    close = (candles.open + candles.high + candles.low + candles.close) / 4
+    before = np.vstack([candles.open[:1], close[:-1]])
+    open_ = pd.DataFrame(before).ewm(alpha=0.5, adjust=False).mean().to_numpy()
+    high, low = np.maximum(candles.high, open_), np.minimum(candles.low, open_)
+    return replace(candles, open=open_, high=high, low=low, close=close)
+
+
+def averaged(candles, window):
+    return repriced(candles, lambda p: pd.DataFrame(p).rolling(window, 1).mean().to_numpy())
+
+
+def interpolated(candles, rows, coin=0):
+    def fill(prices):
+        prices[rows, coin] = np.nan
+        return pd.DataFrame(prices).interpolate().to_numpy()
+
+    return repriced(candles, fill)
+
+
+def stamped_late(candles, bars, coins=(1,)):
+    def shift(prices):
+        prices[:, coins] = np.roll(prices[:, coins], bars, axis=0)
+        return prices
+
+    return repriced(candles, shift)[abs(bars) : -abs(bars)]
+
+
+def resampled(candles, factor):
+    whole = candles[: len(candles) // factor * factor]
+    shape = (-1, factor, len(candles.symbols))
+    return replace(
+        whole[::factor],
+        bar=candles.bar * factor,
+        high=whole.high.reshape(shape).max(axis=1),
+        low=whole.low.reshape(shape).min(axis=1),
+        close=whole.close[factor - 1 :: factor],
+        volume=whole.volume.reshape(shape).sum(axis=1),
+    )
