@@ -2,6 +2,13 @@
 
 from coinassay.data.candles import Candles
 from coinassay.data.fetching import fetch
+from coinassay.data.funding import (
+    Payments,
+    import_funding,
+    read_funding,
+    require_funding,
+    with_funding,
+)
 from coinassay.data.joining import load_candles
 from coinassay.data.naming import parse_timeframe, store_name, timeframe_name
 from coinassay.data.quality import CoinHealth, health, health_frame
@@ -13,17 +20,22 @@ __all__ = [
     "Candles",
     "CoinHealth",
     "DataSettings",
+    "Payments",
     "fetch",
     "health",
     "health_frame",
     "import_files",
+    "import_funding",
     "known_at_close",
     "load",
     "load_candles",
     "parse_timeframe",
     "period_rows",
+    "read_funding",
     "read_series",
+    "require_funding",
     "store_name",
     "timeframe_name",
+    "with_funding",
     "write_candles",
 ]

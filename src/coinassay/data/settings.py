@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, field_validator, model_validator
 
 from coinassay.data.candles import Candles
 from coinassay.data.fetching import Progress, fetch
+from coinassay.data.funding import read_funding, with_funding
 from coinassay.data.joining import join, shared_bar
 from coinassay.data.naming import parse_timeframe, store_name, time_name, timeframe_name
 from coinassay.data.reading import read_coins
@@ -40,6 +41,9 @@ class DataSettings(Settings):
 
     path: Path
     """A candle store, a candle file or a folder of candle files."""
+
+    funding: Path | None = None
+    """A funding store, or files of funding rates. Perpetuals need it."""
 
     train: Period | None = None
     """The period [start, end) to search and train on, in UTC. By default, all before the test."""
@@ -96,7 +100,8 @@ def load(
     """The candles of a config, first fetching what is missing if it names an exchange.
 
     They run from `warmup_bars` before training (None: from the first bar) to the end of the test
-    period, so a store that grows later gives the same candles.
+    period, so a store that grows later gives the same candles. With `data.funding` they carry
+    their funding, which is NaN where it is unknown: see `require_funding`.
     """
     symbols, timeframe = settings.symbols, settings.timeframe
     if settings.exchange and symbols and timeframe and settings.train and settings.test:
@@ -115,7 +120,10 @@ def load(
     start = None
     if settings.train and warmup_bars is not None:
         start = settings.train[0] - warmup_bars * pd.Timedelta(shared_bar(coins))
-    return join(coins, start, settings.test[1] if settings.test else None)
+    candles = join(coins, start, settings.test[1] if settings.test else None)
+    if settings.funding is None:
+        return candles
+    return with_funding(candles, read_funding([settings.funding], candles.symbols))
 
 
 def period_rows(settings: DataSettings, candles: Candles) -> tuple[range, range]:
