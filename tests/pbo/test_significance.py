@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from arch.bootstrap import SPA, StepM
 from scipy.signal import lfilter
-from scipy.stats import ttest_1samp
+from scipy.stats import norm, ttest_1samp
 
 from coinassay.errors import InputError
 from coinassay.pbo import bootstrap_test
-from coinassay.pbo.significance import mean_test
+from coinassay.pbo.significance import Allowance, mean_test
 
 
 def noise(rows, trials, seed=0):
@@ -17,22 +17,35 @@ def test_a_short_series_gets_students_test():
     returns = np.array([1, -1, 2, 0, 6, -1, 1, 0]) / 100
     expected = ttest_1samp(returns, 0, alternative="greater")
     test = mean_test(returns)
-    assert (test.t, test.p_value()) == pytest.approx((expected.statistic, expected.pvalue))
-    assert test.p_value(attempts=3) == pytest.approx(1 - (1 - expected.pvalue) ** 3)
-    assert test.needed(test.p_value(3), attempts=3) == pytest.approx(test.t)
+    assert (test.t, test.p_value) == pytest.approx((expected.statistic, expected.pvalue))
+    assert test.needed(test.p_value) == pytest.approx(test.t)
     assert mean_test(returns, cross_trained=True).t == pytest.approx(test.t / 2**0.5)
 
 
 @pytest.mark.parametrize("memory", [0, 0.5, 0.95, -0.5])
 def test_serial_correlation_leaves_the_level_near_five_percent(memory):
     series = lfilter([1], [1, -memory], noise(1000, 4000))
-    assert 0.025 < np.mean([mean_test(returns).p_value() < 0.05 for returns in series]) < 0.075
+    assert 0.025 < np.mean([mean_test(returns).p_value < 0.05 for returns in series]) < 0.075
 
 
 def test_rare_crashes_do_not_pass_for_an_edge():
     crashes = np.random.default_rng(0).random((2000, 4000)) < 1 / 200
     series = 0.05 * (1 / 200 - crashes)
-    assert np.mean([mean_test(returns).p_value() < 0.01 for returns in series]) < 0.015
+    assert np.mean([mean_test(returns).p_value < 0.01 for returns in series]) < 0.015
+
+
+@pytest.mark.parametrize("correlation", [0, 0.7, 0.99])
+def test_the_two_routes_spend_the_level_together(correlation):
+    def trials(rows, seed):
+        shocks = noise(rows, 21, seed)
+        return (1 - correlation) ** 0.5 * shocks[:, 1:] + correlation**0.5 * shocks[:, :1]
+
+    allowance = Allowance.by_likeness(0.05, trials(4000, 0), unseen=0, batches=200, committee=True)
+    scores = trials(100_000, 1)
+    winner = norm.sf(scores.max(axis=1) / scores.std()) < allowance.winner
+    committee = norm.sf(scores.mean(axis=1) / scores.mean(axis=1).std()) < allowance.committee
+    assert winner.mean() == pytest.approx(0.01, abs=0.002)
+    assert (winner | committee).mean() == pytest.approx(0.05, abs=0.003)
 
 
 def test_rounding_is_no_edge():

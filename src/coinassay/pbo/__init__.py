@@ -13,14 +13,15 @@ from coinassay.pbo.deflation import (
     probabilistic_sharpe,
 )
 from coinassay.pbo.diagnosis import Diagnosis, diagnose
-from coinassay.pbo.evidence import Evidence, matrix_evidence, pool
+from coinassay.pbo.evidence import Evidence, Route, matrix_evidence
 from coinassay.pbo.matrices import calendar_matrix, position_matrix
 from coinassay.pbo.overfitting import Overfitting, cscv
 from coinassay.pbo.reading import read_matrix
 from coinassay.pbo.sensitivity import pbo_by_blocks, pbo_by_trials
 
 if TYPE_CHECKING:
-    from coinassay.pbo.judging import judge
+    from coinassay.pbo.judging import choose_route, judge, pool
+    from coinassay.pbo.power import detectable_ratio
     from coinassay.pbo.verdict import Check, Verdict, VerdictSettings
 
 __all__ = [
@@ -28,12 +29,15 @@ __all__ = [
     "Diagnosis",
     "Evidence",
     "Overfitting",
+    "Route",
     "Verdict",
     "VerdictSettings",
     "bootstrap_test",
     "calendar_matrix",
+    "choose_route",
     "cscv",
     "deflated_sharpe",
+    "detectable_ratio",
     "diagnose",
     "effective_trials",
     "expected_max_sharpe",
@@ -50,9 +54,15 @@ __all__ = [
 ]
 
 
+_LAZY = {
+    **dict.fromkeys(("choose_route", "judge", "pool"), "judging"),
+    **dict.fromkeys(("Check", "Verdict", "VerdictSettings"), "verdict"),
+    "detectable_ratio": "power",
+}
+
+
 def __getattr__(name: str) -> Any:
     """Load the verdict on first use: pydantic and SciPy take longer to import than CSCV to run."""
-    if name not in __all__:
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "judging" if name == "judge" else "verdict"
-    return getattr(import_module(f"{__name__}.{module}"), name)
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -9,7 +9,7 @@ import pandas as pd
 from coinassay.metrics import sharpe
 from coinassay.pbo import deflation
 from coinassay.pbo.bootstrap import bootstrap_test
-from coinassay.pbo.evidence import ranked_trials, split_benchmark
+from coinassay.pbo.evidence import best_trial, split_benchmark
 from coinassay.pbo.halves import Metric
 from coinassay.pbo.overfitting import check_size, cscv
 from coinassay.pbo.returns import Matrix, as_frame, refuse_levels
@@ -127,7 +127,7 @@ def diagnose(
 def _best_trial(
     trials: pd.DataFrame, reference: np.ndarray | None, independent: float
 ) -> BestTrial:
-    name = ranked_trials(trials)[-1]
+    name = best_trial(trials)
     returns = trials[name].to_numpy()
     best, periods = float(sharpe(returns)), len(returns)
     shape = {}

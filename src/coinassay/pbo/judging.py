@@ -1,213 +1,248 @@
-"""The four checks, and the verdict that they add up to."""
+"""From evidence to a verdict: the route to ship, whether to accept it, and several runs as one."""
 
-import numpy as np
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
-from coinassay.errors import InputError
-from coinassay.metrics import Floats, cumulative_return
-from coinassay.pbo.evidence import Evidence, ranked_trials
-from coinassay.pbo.overfitting import cscv
-from coinassay.pbo.returns import require_finite
-from coinassay.pbo.significance import mean_test
-from coinassay.pbo.verdict import Check, Verdict, VerdictSettings
+import pandas as pd
 
-FAILURES = {
-    "selection": "did not keep its lead out of sample",
-    "edge": "shows no edge",
-    "substance": "has no trading of substance behind its result",
-    "veto": "fell short in the test period",
-}
+from coinassay.pbo import checks
+from coinassay.pbo.candidates import Candidate, candidates
+from coinassay.pbo.checks import Failure, Finding, Pbo
+from coinassay.pbo.evidence import Evidence, Route
+from coinassay.pbo.power import IMPLAUSIBLE_RATIO, describe_power, detectable_ratio, years_needed
+from coinassay.pbo.verdict import Verdict, VerdictSettings
+
+
+@dataclass(frozen=True)
+class _Validation:
+    """One route's three checks that do not read the test period."""
+
+    candidate: Candidate
+    pbo: Pbo | None
+    selection: Finding
+    edge: Finding
+    substance: Finding
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The most basic first: without an edge, the other checks have nothing to explain."""
+        return [f.failure for f in (self.edge, self.substance, self.selection) if f.failure]
+
+    @property
+    def standing(self) -> tuple[bool, bool, float]:
+        """Lower is nearer to acceptance."""
+        p_value = self.edge.check.value
+        idle = not self.candidate.returns.any()
+        return bool(self.failures), idle, 1.0 if p_value is None else p_value
+
+
+def _validate(evidence: Evidence, settings: VerdictSettings) -> _Validation:
+    """Of the route that was shipped or, if none was, of the stronger."""
+    pbo, both = Pbo.of(evidence, settings.blocks), candidates(evidence, settings)
+    shipped = [both[evidence.route]] if evidence.route in both else both.values()
+    validations = [
+        _Validation(
+            candidate,
+            pbo,
+            checks.selection(evidence, candidate, pbo, settings),
+            checks.edge(evidence, candidate, both.values(), settings),
+            checks.substance(candidate, settings),
+        )
+        for candidate in shipped
+    ]
+    return min(validations, key=lambda validation: validation.standing)
+
+
+def choose_route(evidence: Evidence, settings: VerdictSettings | None = None) -> Route:
+    """What to refit and ship: the route that passes validation, or else the stronger.
+
+    It reads nothing of the test period.
+    """
+    settings = settings or evidence.settings or VerdictSettings()
+    return _validate(replace(evidence, route=None), settings).candidate.route
 
 
 def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdict:
-    """Accept the winner only if it has an edge and no check fails.
+    """Accept what was shipped only if it has an edge and no check fails.
 
     Without `settings` it goes by those of the evidence, or else by the defaults.
     """
     settings = settings or evidence.settings or VerdictSettings()
-    pbo, pbo_calendar = _both_pbos(evidence, settings)
-    edge = _edge(evidence, evidence.winner, settings)
-    checks = (
-        _selection(evidence, pbo, pbo_calendar, settings),
-        edge,
-        _substance(evidence, settings),
-        _veto(evidence, settings),
-    )
-    failures = [FAILURES[check.name] for check in checks if check.passed is False]
-    winner = f"{evidence.winner}, the best of {evidence.attempts} attempts,"
-    if edge.passed is None:
-        summary = f"Inconclusive: without a benchmark, nothing shows that {winner} has an edge."
-    elif failures:
-        summary = f"Rejected: {winner} {', and '.join(failures)}."
-    else:
-        summary = f"Accepted: {winner} shows an edge that luck does not explain."
-        if loosened := _loosened(settings):
-            summary = f"Accepted: {winner} passes under looser limits than usual ({loosened})."
-    overfitted = pbo >= settings.alpha
+    own, validation = evidence.alone or evidence, _validate(evidence, settings)
+    candidate, pbo = validation.candidate, validation.pbo
+    veto = checks.veto(evidence, candidate, settings)
+    failures = [*validation.failures, *filter(None, [veto.failure])]
+
+    # Less capital cures only the failures that come down to a margin.
+    margins = {"too_little_data", "no_edge", "costs", "fast_edge", "loses_money"}
+    leaks = own.price_levels and own.cross_trained
+    curable = not leaks and all(cause in margins for cause, _ in validation.failures)
+    capacity = candidate.capacity(own.initial_cash) if curable else None
+    if capacity and validation.failures:
+        headline = (
+            f"only market impact sinks {candidate.name.rstrip(',')}: validation would pass with "
+            f"market.initial_cash at about {checks.amount(capacity)} or less."
+        )
+        failures.insert(0, ("impact", headline))
+
+    annual = _annual_figures(evidence, candidate, settings)
     return Verdict(
-        accepted=bool(edge.passed) and not failures,
-        pbo=pbo,
-        pbo_calendar=pbo_calendar,
-        checks=checks,
-        paper_overfitted=overfitted,
-        paper_decision=(
-            f"By the paper's rule, PBO alone, it is {'' if overfitted else 'not '}overfitted: "
-            f"{pbo:.1%} is {'not ' if overfitted else ''}below {_percent(settings.alpha)}."
+        accepted=not failures,
+        pbo=pbo.paper if pbo else None,
+        pbo_calendar=pbo.calendar if pbo else None,
+        checks=(
+            *(f.check for f in (validation.selection, validation.edge, validation.substance, veto)),
         ),
-        summary=summary,
+        paper_overfitted=pbo.paper >= settings.alpha if pbo else None,
+        paper_decision=_paper_decision(pbo, settings),
+        summary=_rejection(failures[0], annual)
+        if failures
+        else _acceptance(own, candidate, settings),
         winner=evidence.winner,
         attempts=evidence.attempts,
+        route=candidate.route,
+        cause=failures[0][0] if failures else None,
+        capacity=capacity,
+        notes=_notes(own, candidate, annual, capacity),
         agent_hash=evidence.agent_hash,
+        evidence_hash=evidence.evidence_hash,
+        **annual,
     )
 
 
-def _loosened(settings: VerdictSettings) -> str:
+def _annual_figures(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) -> dict:
+    own = evidence.alone or evidence
+    if not own.periods_per_year:
+        return {}
+    years = len(own.calendar) / own.periods_per_year
+    detectable = detectable_ratio(
+        years,
+        own.attempts,
+        own.cross_trained,
+        committee=settings.median_exception and not own.adaptive,
+        significance=settings.significance,
+        runs=evidence.runs,
+        extensions=own.extensions,
+    )
+    figures: dict = {
+        "years": years,
+        "detectable_ratio": detectable,
+        "years_needed": years_needed(detectable, years),
+    }
+    if own.passive is not None and candidate.test.error:
+        low, ratio, high = candidate.ratios(own.periods_per_year)
+        figures |= {"ratio": ratio, "ratio_interval": (low, high)}
+    return figures
+
+
+def _acceptance(own: Evidence, candidate: Candidate, settings: VerdictSettings) -> str:
     usual = VerdictSettings()
     looser = {
         "alpha": settings.alpha > usual.alpha,
         "significance": settings.significance > usual.significance,
         "min_position_changes": settings.min_position_changes < usual.min_position_changes,
     }
-    return ", ".join(f"{name} = {getattr(settings, name)}" for name in looser if looser[name])
+    summary = f"Accepted: {candidate.name} shows an edge that luck does not explain"
+    if limits := ", ".join(f"{key} = {getattr(settings, key)}" for key in looser if looser[key]):
+        summary = f"Accepted: {candidate.name} passes under looser limits than usual ({limits})"
+    if own.unlimited_liquidity:
+        summary += ", but with unlimited liquidity: it paid no spread and no impact"
+    return f"{summary}."
 
 
-def _both_pbos(evidence: Evidence, settings: VerdictSettings) -> tuple[float, float]:
-    pbo = cscv(evidence.matrix, settings.blocks).pbo
-    if evidence.calendar is evidence.matrix:
-        return pbo, pbo
-    return pbo, cscv(evidence.calendar, settings.blocks).pbo
+def _rejection(failure: Failure, annual: dict) -> str:
+    cause, headline = failure
+    if cause == "too_little_data" and annual.get("detectable_ratio", 0) > IMPLAUSIBLE_RATIO:
+        headline += f" A real edge, with a ratio of 1, needs {annual['years_needed']:.0f} years."
+    return f"{'Inconclusive' if cause == 'no_benchmark' else 'Rejected'}: {headline}"
 
 
-def _selection(
-    evidence: Evidence, pbo: float, pbo_calendar: float, settings: VerdictSettings
-) -> Check:
-    worst = max(pbo, pbo_calendar)
-    passed = worst < settings.alpha
-    reason = f"PBO is {pbo:.1%}"
-    if evidence.calendar is not evidence.matrix:
-        reason += f" on the paper's matrix and {pbo_calendar:.1%} on the calendar one"
-    reason += f", against a limit of {_percent(settings.alpha)}"
-    if passed:
-        reason += ": the best trial on one half of the data stays ahead on the other."
-    else:
-        trials = ranked_trials(evidence.calendar)
-        # The lower median: the best rank that PBO still counts as overfitted.
-        median = trials[(len(trials) - 1) // 2]
-        passed = settings.median_exception and bool(_edge(evidence, median, settings).passed)
-        reason += (
-            f", but the median trial, {median}, passes the edge check itself, so the edge does "
-            "not rest on the selection."
-            if passed
-            else ": too often, the best trial on one half of the data is no better than the "
-            "median on the other."
+def _paper_decision(pbo: Pbo | None, settings: VerdictSettings) -> str:
+    if pbo is None:
+        return "The paper's rule, PBO alone, cannot judge a single trial."
+    overfitted = pbo.paper >= settings.alpha
+    return (
+        f"By the paper's rule, PBO alone, it is {'' if overfitted else 'not '}overfitted: "
+        f"{pbo.paper:.1%} is {'not ' if overfitted else ''}below {checks.percent(settings.alpha)}."
+    )
+
+
+def _notes(
+    own: Evidence, candidate: Candidate, annual: dict, capacity: float | None
+) -> tuple[str, ...]:
+    notes = []
+    if "ratio" in annual:
+        low, high = annual["ratio_interval"]
+        notes.append(
+            f"In validation its annual information ratio is {annual['ratio']:z,.2f}, in a range "
+            f"of {low:z,.2f} to {high:z,.2f}."
         )
-    # Joining a search of bad trials lowers PBO, and must not rescue a winner that failed alone.
-    if passed and (alone := evidence.alone) and alone.matrix.shape[1] > 1:
-        own = _selection(alone, *_both_pbos(alone, settings), settings)
-        if not own.passed:
-            reason = f"Other searches cannot rescue the winner's own, in which {own.reason}"
-            return own.model_copy(update={"reason": reason})
-    return Check(
-        name="selection", value=worst, threshold=settings.alpha, passed=passed, reason=reason
+    if annual:
+        notes.append(describe_power(annual["detectable_ratio"], annual["years"]))
+    if capacity:
+        notes.append(f"It can carry about {checks.amount(capacity)} before market impact sinks it.")
+    elif (trading := candidate.trading) is not None and trading.turnover and not trading.impact:
+        notes.append("Market impact is not modelled, so the capital it can carry is unknown.")
+    unchecked = list(own.unchecked)
+    if own.trading is None:
+        unchecked.append("that the result survives doubled costs and a bar's delay")
+    if own.test_returns is None:
+        unchecked.append("that it holds in a test period")
+    if unchecked:
+        notes.append(f"It could not check {'; '.join(unchecked)}.")
+    return tuple(notes)
+
+
+def pool(
+    searches: Mapping[str, Evidence], *, chosen: str | None = None, unfinished: Iterable[int] = ()
+) -> Evidence:
+    """Several named searches as one, since trying again is not free.
+
+    They share the chance of a false acceptance equally, and only one can be accepted. The matrices
+    join the searches that share its splits, as columns named "search/trial".
+
+    Parameters
+    ----------
+    chosen
+        The search to judge. By default, the one that is strongest in validation.
+    unfinished
+        The attempts of each further search that has no evidence.
+    """
+    given_up = [attempts for attempts in unfinished if attempts]
+    if len(searches) == 1 and not given_up:
+        return next(iter(searches.values()))
+
+    def standing(name: str) -> tuple:
+        search = searches[name]
+        validation = _validate(search, search.settings or VerdictSettings())
+        return *validation.standing, -validation.candidate.test.t, -(search.score or 0.0)
+
+    chosen = chosen or min(sorted(searches), key=standing)
+    best = searches[chosen]
+    alike = {name: search for name, search in searches.items() if _same_splits(search, best)}
+
+    def joined(field: str) -> pd.DataFrame:
+        parts = [getattr(s, field).add_prefix(f"{name}/") for name, s in sorted(alike.items())]
+        return pd.concat([part.set_axis(parts[0].index) for part in parts], axis=1)
+
+    matrix = joined("matrix")
+    bare = all(search.calendar is search.matrix for search in alike.values())
+    return replace(
+        best,
+        matrix=matrix,
+        calendar=matrix if bare else joined("calendar"),
+        passive=None if any(s.passive is None for s in alike.values()) else joined("passive"),
+        trading=None,
+        winner=f"{chosen}/{best.winner}",
+        attempts=sum(search.attempts for search in searches.values()) + sum(given_up),
+        runs=len(searches) + len(given_up),
+        alone=best,
     )
 
 
-def _edge(evidence: Evidence, trial: str, settings: VerdictSettings) -> Check:
-    if evidence.passive is None:
-        reason = "No benchmark was given. Name a column, or cash, with --benchmark."
-        return _not_judged("edge", reason, settings.significance)
-    returns = evidence.calendar[trial].to_numpy(dtype=float)
-    passive = require_finite(evidence.passive[[trial]])[:, 0]
-    leads = {"cash": returns}
-    if passive.any():
-        leads[f"passive holding, which made {_gain(passive)}"] = returns - passive
-    tests = {
-        rival: mean_test(lead, cross_trained=evidence.cross_trained)
-        for rival, lead in leads.items()
-    }
-    # It has to beat both, so the weaker lead decides and two tests need no further allowance.
-    weakest = max(tests.values(), key=lambda test: test.p_value())
-    p_value = weakest.p_value(evidence.attempts)
-    passed = p_value < settings.significance
-    scores = " and ".join(f"t = {test.t:.1f} against {rival}" for rival, test in tests.items())
-    reason = (
-        f"It made {_gain(returns)} after costs, with {scores}. The best of {evidence.attempts} "
-        f"attempts needs t > {weakest.needed(settings.significance, evidence.attempts):.1f}."
+def _same_splits(one: Evidence, other: Evidence) -> bool:
+    return (
+        (one.splits, one.cross_trained) == (other.splits, other.cross_trained)
+        and len(one.matrix) == len(other.matrix)
+        and one.calendar.index.equals(other.calendar.index)
     )
-    if not returns.any():
-        reason = "It never left cash: a constant policy has no edge."
-    elif cumulative_return(returns) <= 0:
-        passed, reason = False, f"{reason} It loses money."
-    elif evidence.price_levels and evidence.cross_trained:
-        passed = False
-        reason += (
-            " That proves nothing, as the inputs include price levels: training on later bars "
-            "tells where the price will go. Use walk-forward splits or stationary inputs."
-        )
-    elif not passed:
-        reason += " Luck, or the market's own drift, could explain that."
-    elif returns.min() >= 0:
-        passed = False
-        reason += (
-            " But it never has a losing period, so it is an interest rate, a label or a look at "
-            "the future, and not a strategy. Remove the column, or name it with --benchmark."
-        )
-    elif not passive.any():
-        reason += (
-            " Cash was the only rival, and a rising market beats cash: if the trials hold an "
-            "asset, name its returns with --benchmark."
-        )
-    return Check(
-        name="edge", value=p_value, threshold=settings.significance, passed=passed, reason=reason
-    )
-
-
-def _substance(evidence: Evidence, settings: VerdictSettings) -> Check:
-    changes, stressed = evidence.position_changes, evidence.doubled_cost_return
-    if changes is None or stressed is None:
-        return _not_judged("substance", "Returns alone show neither costs nor trades.")
-    if not np.isfinite([changes, stressed]).all():
-        raise InputError("The doubled-cost return and the position changes must be finite.")
-    fewest = settings.min_position_changes
-    if changes < fewest:
-        reason = (
-            "It is a constant policy: it holds cash, or buys once and never trades again."
-            if changes == 0
-            else f"It is close to a constant policy: it changed position {int(changes)} times "
-            f"after its first purchases, and {fewest} are needed."
-        )
-        return Check(name="substance", value=changes, threshold=fewest, passed=False, reason=reason)
-    reason = (
-        f"At doubled costs it makes {stressed:+,.1%}{'' if stressed > 0 else ', so no profit'}. "
-        f"It changed position {int(changes):,} times."
-    )
-    return Check(name="substance", value=stressed, threshold=0, passed=stressed > 0, reason=reason)
-
-
-def _veto(evidence: Evidence, settings: VerdictSettings) -> Check:
-    if evidence.test_returns is None or np.size(evidence.test_returns) < 2:
-        return _not_judged("veto", "There is no test period.", settings.significance)
-    both = np.column_stack([evidence.test_returns, np.asarray(evidence.test_passive)])
-    agent, passive = require_finite(both).T
-    shortfall = mean_test(passive - agent)
-    p_value = shortfall.p_value()
-    passed = p_value >= settings.significance
-    reason = (
-        f"In the test period it made {_gain(agent)} and passive holding {_gain(passive)}: "
-        f"{'no' if passed else 'a'} significant shortfall (t = {0 - shortfall.t:.1f})."
-    )
-    return Check(
-        name="veto", value=p_value, threshold=settings.significance, passed=passed, reason=reason
-    )
-
-
-def _not_judged(name: str, reason: str, threshold: float | None = None) -> Check:
-    return Check(name=name, value=None, threshold=threshold, passed=None, reason=reason)
-
-
-def _gain(returns: Floats) -> str:
-    gain = cumulative_return(returns)
-    return f"{gain:+,.1%}" if gain < 1e4 else f"{gain + 1:.1e} times its stake"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:g}%"

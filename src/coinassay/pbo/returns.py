@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from coinassay.errors import InputError
-from coinassay.metrics import Floats
+from coinassay.metrics import Floats, periods_per_year
 
 Matrix: TypeAlias = pd.DataFrame | ArrayLike
 """Simple returns, with a row for each period and a column for each trial."""
@@ -58,6 +58,15 @@ def require_finite(matrix: Matrix) -> Floats:
             "write 0 where a trial held cash."
         )
     return values
+
+
+def rows_per_year(index: pd.Index) -> float | None:
+    """How many rows a year holds, so about 252 for a stock's days; None without times."""
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if not isinstance(index, pd.DatetimeIndex) or index.nunique() < 2:
+        return None
+    return periods_per_year((index.max() - index.min()) / (len(index) - 1))
 
 
 def refuse_levels(matrix: pd.DataFrame) -> None:

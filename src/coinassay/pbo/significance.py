@@ -1,49 +1,138 @@
-"""Whether a mean return is above zero, when returns are serially correlated and skewed."""
+"""Whether a mean return is above zero, and how a search's two routes share the chance of error."""
 
 from dataclasses import dataclass
-from math import expm1, log1p, sqrt
+from functools import lru_cache
+from math import sqrt
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from coinassay.metrics import Floats
+from coinassay.metrics import Floats, ratio
 from coinassay.pbo.batches import batch_sums, independent_batches
 
 ROUNDING = 1e-14
 """Returns that vary by less than this differ only in how they were computed."""
 
+CROSS_TRAINING = sqrt(2)
+"""When periods train one another's agents, a chance likeness between two of them pays off in
+both. That can double the variance of the mean, unseen by the returns."""
+
+FIRST_VERDICT = 0.9
+"""The share of the significance level that a run's first verdict spends; extensions need some."""
+
+WINNER_SHARE = 0.2
+"""The winner's part beside a free committee, which is where edges of real size show first."""
+
+DRAWS = 10_000
+
 
 @dataclass(frozen=True)
 class MeanTest:
-    """A t-statistic and its degrees of freedom."""
+    """A mean with its standard error, and the t-statistic after the allowance for skew."""
 
+    mean: float
+    error: float
     t: float
     freedom: int
 
-    def p_value(self, attempts: int = 1) -> float:
-        """The chance that the luckiest of this many attempts with no edge does as well (Šidák)."""
-        single = float(stdtr(self.freedom, -self.t))
-        return -expm1(attempts * log1p(-single)) if single < 1 else 1.0
+    @property
+    def p_value(self) -> float:
+        """The chance that one attempt with no edge does as well."""
+        return float(stdtr(self.freedom, -self.t))
 
-    def needed(self, significance: float, attempts: int = 1) -> float:
-        """The t at which `p_value` equals `significance`."""
-        return -float(stdtrit(self.freedom, -expm1(log1p(-significance) / attempts)))
+    def needed(self, level: float) -> float:
+        """The t at which `p_value` equals `level`."""
+        return -float(stdtrit(self.freedom, level))
 
 
 def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
-    """Test that the mean of at least two returns is positive, from their sums over batches.
-
-    When periods train one another's agents, a chance likeness between two of them pays off in
-    both. That doubles the variance of the mean, unseen by the returns, so t is divided by √2.
-    """
-    batches = independent_batches(returns)
-    sums = batch_sums(returns - returns.mean(), batches)
+    """Test that the mean of at least two returns is positive, from their sums over batches."""
+    batches, mean = independent_batches(returns), float(returns.mean())
+    sums = batch_sums(returns - mean, batches)
     if np.ptp(returns) < ROUNDING or not sums.any():
-        return MeanTest(0.0, batches - 1)
-    t = returns.sum() / (sqrt(batches) * sums.std(ddof=1))
+        return MeanTest(mean, 0.0, 0.0, batches - 1)
+    squares = float(sums @ sums)
+    # What neighbouring batches still share belongs to the variance too.
+    shared = max(0.0, float(sums[1:] @ sums[:-1])) if batches < len(returns) else 0.0
+    error = sqrt((squares + shared) * batches / (batches - 1)) / len(returns)
+    t = mean / error
     # Small steady gains with rare large losses overstate t. Hall's (1992) transformation takes
     # that out; skew to the right earns no credit.
-    skew = min(0.0, np.mean(sums**3) / sums.std() ** 3) / sqrt(batches)
+    skew = min(0.0, float(np.sum(sums**3) / squares**1.5))
     if t > 0:
         t = max(0.0, min(t, t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6))
-    return MeanTest(float(t / sqrt(2) if cross_trained else t), batches - 1)
+    allowance = CROSS_TRAINING if cross_trained else 1.0
+    return MeanTest(mean, error * allowance, t / allowance, batches - 1)
+
+
+def run_level(significance: float, runs: int = 1, extensions: int = 0) -> float:
+    """The chance of a false acceptance that one verdict on one run may spend.
+
+    Runs share it equally. An extension counts as two more tries: itself, and the freedom to stop
+    at the first acceptance.
+    """
+    return FIRST_VERDICT * significance / (runs * (1 + 2 * extensions))
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The p-value that each route must be under, so that together they spend a run's level."""
+
+    winner: float
+    committee: float
+    independent: float
+    """How many independent attempts the winner is charged for."""
+
+    @classmethod
+    def in_full(cls, level: float, attempts: int) -> "Allowance":
+        """Bonferroni's, for trials that were chosen by their results: they crowd around the
+        luckiest, and so look more alike than the space that was searched."""
+        return cls(level / attempts, level / attempts, attempts)
+
+    @classmethod
+    def by_likeness(
+        cls, level: float, leads: Floats, *, unseen: int, batches: int, committee: bool
+    ) -> "Allowance":
+        """Charge trials only for the luck that they do not share, by a rotation test.
+
+        With no edge, a trial's t measures how nearly its batch sums point along (1, ..., 1), a
+        direction like any other. So random directions show how often trials are lucky together.
+
+        Parameters
+        ----------
+        leads
+            Shape (T, H).
+        unseen
+            Attempts that have no column. Each is charged in full.
+        committee
+            Whether the mean of the columns is tested too.
+        """
+        sums = batch_sums(leads, batches)
+        sums = sums[:, sums.any(axis=0)]
+        share = level * (WINNER_SHARE if committee else 1)
+        if not sums.size:
+            return cls(share / (1 + unseen), level - share, 1 + unseen)
+        parts = np.array_split(sums, 1 + sums.shape[1] // 1000, axis=1)
+        luckiest = np.max([_luck(part).max(axis=0) for part in parts], axis=0)
+        # Far in the tail there are too few draws; nearer, trials seem a little more alike.
+        lucky = np.argsort(luckiest)[-max(50, round(share * len(luckiest))) :]
+        bar = luckiest[lucky[0]] - 1e-6
+        together = sum(np.count_nonzero(_luck(part, lucky) >= bar) for part in parts) / len(lucky)
+        seen = sums.shape[1] / together
+        # A winner's luck that the committee has too is spent only once.
+        mean_luck = _luck(sums.sum(axis=1, keepdims=True))[0]
+        both = np.mean(mean_luck[lucky] > np.quantile(mean_luck, 1 - (level - share)))
+        returned = share * both * seen / (seen + unseen)
+        return cls(share / (seen + unseen), float(level - share + returned), seen + unseen)
+
+
+def _luck(sums: Floats, draws: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """The cosine between each column and each random direction, shape (columns, draws)."""
+    unit = ratio(sums, np.linalg.norm(sums, axis=0)).astype(np.float32)
+    return unit.T @ _directions(len(sums))[draws].T
+
+
+@lru_cache(maxsize=4)
+def _directions(batches: int) -> np.ndarray:
+    normal = np.random.default_rng(0).standard_normal((DRAWS, batches), dtype=np.float32)
+    return normal / np.linalg.norm(normal, axis=1, keepdims=True)
