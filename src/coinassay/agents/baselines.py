@@ -1,32 +1,38 @@
 """Policies that need no training, to compare agents with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coinassay.envs import MarketSettings
+from coinassay.data.listings import previous
+from coinassay.envs import Market, MarketSettings
+from coinassay.envs.backtest import standing
 
 
 @dataclass(frozen=True, eq=False)
 class BuyAndHold:
-    """Buys each coin at its first open and never sells, whatever the risk series says."""
+    """Buys each coin as soon as it may be held, and sells only when it no longer may."""
 
     settings: MarketSettings
     weights: np.ndarray | None  # None means equal
-    scaler: None = None
 
-    def act(self, observations: np.ndarray) -> np.ndarray:
-        unbought = observations[:, 1:] == 0
-        return unbought * (1 / unbought.shape[1] if self.weights is None else self.weights)
+    def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
+        weights = 1 / market.breadth if self.weights is None else self.weights
+        targets = []
+        for rows in episodes:
+            decided = slice(rows.start - 1, rows.stop - 1)
+            member = market.member[decided]
+            joins = member & (~previous(member, False) | market.ended[decided])
+            orders = np.where(joins, weights, np.nan)
+            targets.append(standing(orders, market.tradable[rows.start :], 0))
+        return targets
 
 
 def _plain(settings: MarketSettings) -> MarketSettings:
-    """The agent's costs, with none of its limits."""
-    costs = settings.model_dump(include={"initial_cash", "fee", "slippage", "min_order"})
-    return MarketSettings(
-        **costs, action="changes", decision_bars=1, max_weight=1.0, no_trade_band=0.0
-    )
+    """The agent's market, without its risk rule."""
+    return settings.model_copy(update={"risk_path": None, "unaffordable": "scale"})
 
 
 def passive(settings: MarketSettings, weights: ArrayLike) -> BuyAndHold:
@@ -35,7 +41,7 @@ def passive(settings: MarketSettings, weights: ArrayLike) -> BuyAndHold:
 
 
 def equal_weight(settings: MarketSettings) -> BuyAndHold:
-    """Put the same amount into every coin, and hold them."""
+    """Put the same share of the equity into every coin, and hold them."""
     return BuyAndHold(_plain(settings), None)
 
 

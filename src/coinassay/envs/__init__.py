@@ -2,7 +2,7 @@
 
 import gymnasium
 
-from coinassay.envs.backtest import Policy, backtest
+from coinassay.envs.backtest import Planner, Policy, backtest
 from coinassay.envs.gym import TradingEnv
 from coinassay.envs.ledger import Ledger
 from coinassay.envs.market import Market, build_market
@@ -13,6 +13,7 @@ __all__ = [
     "Ledger",
     "Market",
     "MarketSettings",
+    "Planner",
     "Policy",
     "Simulator",
     "TradingEnv",

@@ -1,7 +1,8 @@
-"""The one place where money moves: training, backtests and dry runs all call `advance`.
+"""The one place where money moves: training, backtests and dry runs all go through `_pass_bars`.
 
-An order is sized on a bar's close and filled at the next bar's open. A buy is an amount of
-cash and a sell a number of coins, as with an exchange's market orders.
+An order is sized on a bar's close and filled at the next bar's open. What closes a position is a
+number of coins and what opens one an amount of cash, as with an exchange's market orders. A
+perpetual is booked like spot, with a short as negative coins, so equity is always cash plus value.
 """
 
 from typing import Any, NamedTuple
@@ -13,19 +14,42 @@ from coinassay.errors import DivergedError
 
 TINY = 1e-300  # stands in for a divisor of 0 where the dividend is 0 too
 ROUNDING = 1e-12
+WORST_FILL = 0.9  # however large an order, its price is no worse than this share off the open
+RUIN = 0.01  # a log reward counts any deeper fall as a fall to this share
 
-# The helpers multiply by conditions instead of branching on them, since in training it is close
-# to random whether a coin trades. They allocate nothing, so they need no reference counts, and
-# `advance` looks for NaN, so that their `min` and `max` need not.
-_INLINED: dict[str, Any] = {"cache": True, "forceinline": True, "_nrt": False}
-_helper = njit(error_model="numpy", fastmath={"nnan", "nsz"}, **_INLINED)
+# These allocate nothing, so they need no reference counts.
+_PLAIN: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
+_helper = njit(forceinline=True, **_PLAIN)
+
+TOTALS = np.dtype(
+    [
+        ("cash", float),
+        ("equity", float),
+        ("traded", float),
+        ("fees", float),
+        ("slippage", float),  # all that prices cost: slippage, spread, impact and exit losses
+        ("impact", float),
+        ("funding", float),
+    ]
+)
 
 
 class Prices(NamedTuple):
+    """The arrays of a `Market` that accounting reads."""
+
     open: np.ndarray
+    high: np.ndarray
+    low: np.ndarray
     close: np.ndarray
     tradable: np.ndarray
+    member: np.ndarray
+    ended: np.ndarray
+    calm_bars: np.ndarray
+    half_spread: np.ndarray
+    impact: np.ndarray
+    funding: np.ndarray
     halted: np.ndarray
+    sizes: np.ndarray  # a `SizeRule` for each coin, or no rows
 
 
 class Rules(NamedTuple):
@@ -34,10 +58,17 @@ class Rules(NamedTuple):
     fee: float
     slippage: float
     min_order: float
+    exit_loss: float
+    leverage: float
+    maintenance_margin: float
+    liquidation_fee: float
     max_weight: float
     trade_size: float
     min_change: float
     decision_bars: int
+    perpetual: bool
+    pays_liquidity: bool
+    risk_rule: bool
     target_weights: bool
     skip_unaffordable: bool
     log_reward: bool
@@ -52,210 +83,360 @@ class SizeRule(NamedTuple):
 
 
 class Books(NamedTuple):
-    """The state of many independent portfolios, a row each."""
+    """The state of many independent portfolios: (portfolios,), or (portfolios, slots)."""
 
     cash: np.ndarray
+    coins: np.ndarray  # each slot's column of the market
     holdings: np.ndarray
     row: np.ndarray  # the last bar that has closed
     last_row: np.ndarray
     skipped_orders: np.ndarray
+    liquidated: np.ndarray
+    closing: np.ndarray  # the pending order's coins toward a flat position; a sale is negative
+    opening: np.ndarray  # its value away from one
+    flows: np.ndarray  # the cash that each slot has brought in since that order
 
 
 class Tape(NamedTuple):
-    """Per-bar records, (portfolios, bars, ...). With no bars, nothing is recorded."""
+    """Per-bar records, (portfolios, bars, ...). What has no bars is not recorded."""
 
     first_row: np.ndarray
-    cash: np.ndarray
+    totals: np.ndarray  # of dtype `TOTALS`
     holdings: np.ndarray
     fills: np.ndarray
-    fees: np.ndarray
+    paid: np.ndarray  # for each fill, before the fee
+    targets: np.ndarray  # each order as the weight that it asks for; NaN for none
 
 
 @njit(cache=True, error_model="numpy")
 def advance(
-    prices: Prices,
-    rules: Rules,
-    books: Books,
-    tape: Tape,
-    actions: np.ndarray,
-    sizes: np.ndarray | None,
+    prices: Prices, rules: Rules, books: Books, tape: Tape, actions: np.ndarray
 ) -> np.ndarray:
     """Act, then let one decision interval pass, in every portfolio that has bars left.
 
-    Returns each coin's part of the reward, (portfolios, coins). A row sums to the change in
-    equity, or in its log. `sizes` has a `SizeRule` for each coin; given None, numba compiles
-    those branches away.
+    Returns each slot's part of the reward, (portfolios, slots). A row sums to the change in
+    equity, or in its log.
     """
-    if _has_nan(actions):
-        raise DivergedError("The policy's action is NaN. Try a lower learning rate.")
-    scratch = np.empty((4, *actions.shape))
-    before, after, buys, sells = scratch[0], scratch[1], scratch[2], scratch[3]
-    flows, equity = np.zeros(actions.shape), np.empty((2, len(actions)))
-    _appraise(prices, books, before, equity[0])
-    _size_orders(rules, books, actions, before, equity[0], buys, sells)
-    sound = _pass_bars(prices, rules, sizes, books, tape, buys, sells, flows)
-    _appraise(prices, books, after, equity[1])
-    if not sound or _has_nan(equity):
+    rewards, equity = np.empty(actions.shape), np.empty(len(actions))
+    for book in range(len(actions)):
+        equity[book] = _equity(prices, books, book)
+        for slot in range(actions.shape[1]):
+            if np.isnan(actions[book, slot]):
+                raise DivergedError("The policy's action is NaN. Try a lower learning rate.")
+            rewards[book, slot] = held = _value(prices, books, book, slot)
+            target = _target(rules, actions[book, slot], held, equity[book])
+            _order(prices, books, book, slot, held, target)
+    if not _pass_bars(prices, rules, books, tape, rules.decision_bars):
         raise ArithmeticError("A balance is negative or NaN.")
     for book in range(len(actions)):
-        gain, per_unit = equity[1, book] / equity[0, book] - 1, 1.0
-        if rules.log_reward:
-            per_unit = (np.log1p(gain) / gain if gain else 1.0) / equity[0, book]
-        for coin in range(actions.shape[1]):
-            flows[book, coin] += after[book, coin] - before[book, coin]
-            flows[book, coin] *= per_unit
-    return flows
+        profit = 0.0
+        for slot in range(actions.shape[1]):
+            worth = books.flows[book, slot] + _value(prices, books, book, slot)
+            rewards[book, slot] = worth - rewards[book, slot]
+            profit += rewards[book, slot]
+        before, after = equity[book], _equity(prices, books, book)
+        scale = 1 / max(before, TINY) if rules.log_reward else 1.0
+        if abs(profit) > 1e-9 * before:
+            change = np.log(max(after / before, RUIN)) if rules.log_reward else after - before
+            scale = change / profit
+        for slot in range(actions.shape[1]):
+            rewards[book, slot] *= scale
+    return rewards
 
 
-@njit(cache=True)
-def _has_nan(values: np.ndarray) -> bool:
-    flat, found = values.ravel(), False
-    for at in range(len(flat)):
-        found |= np.isnan(flat[at])
-    return found
+@njit(**_PLAIN)
+def follow(prices: Prices, rules: Rules, books: Books, tape: Tape, weights: np.ndarray) -> bool:
+    """Trade toward (portfolios, bars, slots) weights, a bar each; NaN orders nothing.
 
-
-@njit(**_INLINED)
-def _appraise(prices: Prices, books: Books, values: np.ndarray, equity: np.ndarray) -> None:
-    """Fill in each position's value at the current close, and each portfolio's equity."""
-    for book in range(len(values)):
-        row, total = np.uint64(books.row[book]), books.cash[book]
-        for coin in range(values.shape[1]):
-            values[book, coin] = value = books.holdings[book, coin] * prices.close[row, coin]
-            total += value
-        equity[book] = total
-
-
-@_helper
-def _size_orders(
-    rules: Rules,
-    books: Books,
-    actions: np.ndarray,
-    values: np.ndarray,
-    equity: np.ndarray,
-    buys: np.ndarray,
-    sells: np.ndarray,
-) -> None:
-    for book in range(len(actions)):
-        limit, largest = rules.max_weight * equity[book], rules.trade_size * equity[book]
-        smallest = rules.min_change * equity[book]
-        for coin in range(actions.shape[1]):
-            action, held = min(max(actions[book, coin], -1.0), 1.0), values[book, coin]
-            if rules.target_weights:
-                change = max(action, 0.0) * limit - held
-            else:
-                change = min(max(action * largest, -held), max(limit - held, 0.0))
-            change *= (abs(change) >= smallest) | (change == -held)
-            buys[book, coin] = max(change, 0.0)
-            sells[book, coin] = books.holdings[book, coin] * (max(-change, 0.0) / max(held, TINY))
+    Returns False if a balance is negative or NaN.
+    """
+    for step in range(weights.shape[1]):
+        for book in range(len(weights)):
+            equity = _equity(prices, books, book)
+            for slot in range(weights.shape[2]):
+                held, weight = _value(prices, books, book, slot), weights[book, step, slot]
+                target = max(weight, -np.inf if rules.perpetual else 0.0) * equity
+                _order(prices, books, book, slot, held, held if np.isnan(weight) else target)
+        if not _pass_bars(prices, rules, books, tape, 1):
+            return False
+    return True
 
 
 @_helper
-def _pass_bars(
-    prices: Prices,
-    rules: Rules,
-    sizes: np.ndarray | None,
-    books: Books,
-    tape: Tape,
-    buys: np.ndarray,
-    sells: np.ndarray,
-    flows: np.ndarray,
-) -> bool:
-    """Fill the orders and apply the risk rule, bar by bar; False if a balance is negative."""
-    sound, recording = True, tape.cash.shape[1] > 0
-    for book in range(len(buys)):
-        held, buy, sell, flow = books.holdings[book], buys[book], sells[book], flows[book]
-        first, cash = books.row[book] + 1, books.cash[book]
-        last = min(first + rules.decision_bars - 1, books.last_row[book])
+def _value(prices: Prices, books: Books, book: int, slot: int) -> float:
+    return books.holdings[book, slot] * prices.close[books.row[book], books.coins[book, slot]]
+
+
+@_helper
+def _equity(prices: Prices, books: Books, book: int) -> float:
+    total = books.cash[book]
+    for slot in range(books.coins.shape[1]):
+        total += _value(prices, books, book, slot)
+    return total
+
+
+@_helper
+def _target(rules: Rules, action: float, held: float, equity: float) -> float:
+    """The value of the position that an agent's action asks for."""
+    action, limit = min(max(action, -1.0), 1.0), rules.max_weight * equity
+    lowest = -limit if rules.perpetual else 0.0
+    if rules.target_weights:
+        target = max(action * limit, lowest)
+    else:
+        target = held + action * rules.trade_size * equity
+        target = min(max(target, min(lowest, held)), max(limit, held))
+    return target if abs(target - held) >= rules.min_change * equity or target == 0 else held
+
+
+@_helper
+def _order(prices: Prices, books: Books, book: int, slot: int, held: float, target: float) -> None:
+    kept = min(max(target, min(held, 0.0)), max(held, 0.0))
+    member = prices.member[books.row[book], books.coins[book, slot]]
+    books.closing[book, slot] = -books.holdings[book, slot] * abs(held - kept) / max(abs(held), TINY)
+    if kept == 0:  # exactly, so that rounding leaves no dust
+        books.closing[book, slot] = -books.holdings[book, slot]
+    books.opening[book, slot] = (target - kept) * member
+    books.flows[book, slot] = 0.0
+
+
+@njit(**_PLAIN)
+def _pass_bars(prices: Prices, rules: Rules, books: Books, tape: Tape, bars: int) -> bool:
+    """Fill the orders and live through `bars` bars. False if a balance is negative or NaN."""
+    sound, recording = True, tape.totals.shape[1] > 0
+    for book in range(len(books.cash)):
+        first = books.row[book] + 1
+        last = min(first + bars - 1, books.last_row[book])
+        eventful = recording or rules.perpetual or rules.risk_rule
         for row in range(first, last + 1):
-            entry, halted = row - tape.first_row[book], prices.halted[row - 1]
-            if halted:
-                for coin in range(len(held)):
-                    buy[coin], sell[coin] = 0.0, held[coin]
-            if halted or row == first:
-                opens, tradable = prices.open[row], prices.tradable[row]
-                sold, unsold = _sell(opens, tradable, rules, sizes, sell, flow, held)
-                cash += sold * (1 - rules.fee)
-                spent, unbought = _buy(opens, tradable, rules, sizes, buy, flow, cash)
-                cash -= spent * (1 + rules.fee)
-                if -ROUNDING * spent < cash < 0:
-                    cash = 0.0
-                sound &= cash >= 0
-                for coin in range(len(held)):
-                    held[coin] += buy[coin] - sell[coin]
-                    sound &= held[coin] >= 0
-                books.skipped_orders[book] += unsold + unbought
-                if recording:
-                    tape.fees[book, entry] = (sold + spent) * rules.fee
-                    for coin in range(len(held)):
-                        tape.fills[book, entry, coin] = buy[coin] - sell[coin]
+            if row == first and tape.targets.shape[1]:
+                _record_orders(prices, rules, books, tape, book)
+            if _force_exits(prices, rules, books, tape, book, row) or row == first:
+                _fill(prices, rules, books, tape, book, row)
+            if rules.perpetual:
+                _margin(prices, rules, books, tape, book, row)
+            books.row[book] = row
             if recording:
-                tape.cash[book, entry] = cash
-                for coin in range(len(held)):
-                    tape.holdings[book, entry, coin] = held[coin]
-        books.cash[book], books.row[book] = cash, last
+                _record_balances(prices, books, tape, book, row)
+            if books.liquidated[book]:
+                books.last_row[book] = row
+                break
+            if not eventful and _is_calm(prices, books, book, last - row):
+                books.row[book] = last
+                break
+        sound &= _equity(prices, books, book) >= 0
+        if not rules.perpetual:
+            sound &= books.cash[book] >= 0
+            for slot in range(books.coins.shape[1]):
+                sound &= books.holdings[book, slot] >= 0
     return sound
 
 
 @_helper
-def _sell(
-    opens: np.ndarray,
-    tradable: np.ndarray,
-    rules: Rules,
-    sizes: np.ndarray | None,
-    orders: np.ndarray,
-    flows: np.ndarray,
-    held: np.ndarray,
-) -> tuple[float, int]:
-    """Replace each order with the coins sold; return their value and the orders skipped."""
-    total, skipped = 0.0, 0
-    for coin in range(len(orders)):
-        price, amount = opens[coin] * (1 - rules.slippage), orders[coin]
-        if sizes is not None:
-            # Rounding in a sum of whole steps must not leave the last one unsold.
-            amount = min(_accepted(amount + 1e-4 * sizes[coin, 0], price, sizes[coin]), held[coin])
-        amount *= tradable[coin] & (amount * price >= rules.min_order)
-        skipped += (orders[coin] > 0) & (amount == 0)
-        orders[coin] = amount
-        flows[coin] += amount * price * (1 - rules.fee)
-        total += amount * price
-    return total, skipped
+def _is_calm(prices: Prices, books: Books, book: int, bars: int) -> bool:
+    calm = True
+    for slot in range(books.coins.shape[1]):
+        if bars and books.holdings[book, slot]:
+            calm &= prices.calm_bars[books.row[book], books.coins[book, slot]] >= bars
+    return calm
 
 
 @_helper
-def _buy(
-    opens: np.ndarray,
-    tradable: np.ndarray,
-    rules: Rules,
-    sizes: np.ndarray | None,
-    orders: np.ndarray,
-    flows: np.ndarray,
-    cash: float,
-) -> tuple[float, int]:
-    """Replace each order with the coins bought; return their value and the orders skipped."""
-    budget, wanted = cash / (1 + rules.fee), TINY
-    for coin in range(len(orders)):
-        wanted += orders[coin] * (tradable[coin] & (orders[coin] >= rules.min_order))
+def _force_exits(
+    prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int
+) -> bool:
+    """Cash out coins that have ended, and order the sale of what may not be held, if any."""
+    forced, halted = False, rules.risk_rule and prices.halted[row - 1]
+    for slot in range(books.coins.shape[1]):
+        coin, held = books.coins[book, slot], books.holdings[book, slot]
+        if halted:
+            books.opening[book, slot] = 0.0
+        if held and prices.ended[row, coin]:
+            last_close = prices.close[row - 1, coin]
+            price = last_close * (1 - np.sign(held) * rules.exit_loss)
+            _book(books, tape, book, slot, row, -held, price, last_close, 0.0)
+            books.closing[book, slot] = 0.0
+        elif held and (halted or not prices.member[row - 1, coin]):
+            books.closing[book, slot], forced = -held, True
+    return forced
+
+
+@_helper
+def _fill(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int) -> None:
+    """Close first, since that pays for what opens."""
+    slots, wanted = books.coins.shape[1], TINY
+    for slot in range(slots):
+        coin, amount = books.coins[book, slot], books.closing[book, slot]
+        value = abs(books.opening[book, slot])
+        wanted += value * (prices.tradable[row, coin] & (value >= rules.min_order))
+        if amount:
+            open_, held = prices.open[row, coin], abs(books.holdings[book, slot])
+            price, moved = _price(prices, rules, row, coin, amount, abs(amount) * open_ + value)
+            size = min(_accepted(prices, rules, row, coin, abs(amount), price, 1e-4), held)
+            _trade(prices, rules, books, tape, book, slot, row, np.sign(amount) * size, price, moved)
+            books.closing[book, slot] = size * open_  # a flip is one order, with one impact
+    budget = _room(prices, rules, books, book, row) / (1 + rules.leverage * rules.fee)
     shrink = 1.0 if rules.skip_unaffordable else min(budget / wanted, 1.0)
-    total, skipped = 0.0, 0
-    for coin in range(len(orders)):
-        price, value = max(opens[coin] * (1 + rules.slippage), TINY), orders[coin] * shrink
-        if sizes is not None:
-            value = _accepted(value / price, price, sizes[coin]) * price
-        value *= tradable[coin] & (value >= rules.min_order)
-        if rules.skip_unaffordable:
-            value *= total + value <= budget
-        skipped += (orders[coin] > 0) & (value == 0)
-        orders[coin] = value / price
-        flows[coin] -= value * (1 + rules.fee)
-        total += value
-    return total, skipped
+    spent = 0.0
+    for slot in range(slots):
+        coin, order = books.coins[book, slot], books.opening[book, slot]
+        if order:
+            value = abs(order) * shrink
+            price, moved = _price(prices, rules, row, coin, order, value + books.closing[book, slot])
+            unit = max(price, prices.open[row, coin], TINY)
+            size = _accepted(prices, rules, row, coin, value / unit, price, 0.0)
+            if rules.skip_unaffordable and spent + size * unit > budget:
+                size = 0.0
+            spent += size * unit
+            _trade(prices, rules, books, tape, book, slot, row, np.sign(order) * size, price, moved)
+        books.closing[book, slot] = books.opening[book, slot] = 0.0
+    if -ROUNDING * spent < books.cash[book] < 0:
+        books.cash[book] = 0.0
 
 
 @_helper
-def _accepted(amount: float, price: float, rule: np.ndarray) -> float:
-    """The most of `amount` coins that a `SizeRule` lets through."""
-    step, min_amount, min_cost = rule[0], rule[1], rule[2]
-    if step > 0:
-        amount = np.floor(amount / step) * step
-    return amount * ((amount * (1 + ROUNDING) >= min_amount) & (amount * price >= min_cost))
+def _room(prices: Prices, rules: Rules, books: Books, book: int, row: int) -> float:
+    """The value that may still be opened at a bar's open. On spot, that is the cash."""
+    room = books.cash[book] * rules.leverage
+    if rules.perpetual:
+        for slot in range(books.coins.shape[1]):
+            value = books.holdings[book, slot] * prices.open[row, books.coins[book, slot]]
+            room += rules.leverage * value - abs(value)
+    return max(room, 0.0)
+
+
+@_helper
+def _price(
+    prices: Prices, rules: Rules, row: int, coin: int, side: float, value: float
+) -> tuple[float, float]:
+    """What an order of this value fills at, and the share of the open that its impact costs."""
+    fixed, moved = rules.slippage, 0.0
+    if rules.pays_liquidity:
+        fixed = min(fixed + prices.half_spread[row - 1, coin], WORST_FILL)
+        moved = min(prices.impact[row - 1, coin] * np.sqrt(value), WORST_FILL - fixed)
+    return prices.open[row, coin] * (1 + np.copysign(fixed + moved, side)), moved
+
+
+@_helper
+def _accepted(
+    prices: Prices, rules: Rules, row: int, coin: int, size: float, price: float, slack: float
+) -> float:
+    """The most of `size` coins that can be traded.
+
+    `slack` is in steps: rounding in a sum of whole steps must not leave the last one unsold.
+    """
+    if len(prices.sizes):
+        step, sizes = prices.sizes[coin, 0], prices.sizes
+        if step > 0:
+            size = np.floor(size / step + slack) * step
+        size *= (size * (1 + ROUNDING) >= sizes[coin, 1]) & (size * price >= sizes[coin, 2])
+    return size if prices.tradable[row, coin] & (size * price >= rules.min_order) else 0.0
+
+
+@_helper
+def _trade(
+    prices: Prices,
+    rules: Rules,
+    books: Books,
+    tape: Tape,
+    book: int,
+    slot: int,
+    row: int,
+    amount: float,
+    price: float,
+    moved: float,
+) -> None:
+    if not amount:
+        books.skipped_orders[book] += 1
+        return
+    open_ = prices.open[row, books.coins[book, slot]]
+    _book(books, tape, book, slot, row, amount, price, open_, rules.fee)
+    if tape.totals.shape[1]:
+        tape.totals[book, row - tape.first_row[book]].impact += abs(amount) * open_ * moved
+
+
+@_helper
+def _book(
+    books: Books,
+    tape: Tape,
+    book: int,
+    slot: int,
+    row: int,
+    amount: float,
+    price: float,
+    fair_price: float,
+    fee_rate: float,
+) -> None:
+    """Exchange cash for `amount` coins."""
+    paid = amount * price
+    fee = abs(paid) * fee_rate
+    books.holdings[book, slot] += amount
+    books.cash[book] -= paid + fee
+    books.flows[book, slot] -= paid + fee
+    entry = row - tape.first_row[book]
+    if tape.totals.shape[1]:
+        totals = tape.totals[book, entry]
+        totals.traded += abs(amount) * fair_price
+        totals.fees += fee
+        totals.slippage += amount * (price - fair_price)
+    if tape.fills.shape[1]:
+        tape.fills[book, entry, slot] += amount
+        tape.paid[book, entry, slot] += paid
+
+
+@_helper
+def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int) -> None:
+    """Pay the bar's funding, or liquidate if every position at its worst would breach the margin."""
+    slots, surplus = books.coins.shape[1], books.cash[book]
+    for slot in range(slots):
+        if held := books.holdings[book, slot]:
+            coin = books.coins[book, slot]
+            value = held * _worst(prices, row, coin, held)
+            owed = max(held * prices.close[row, coin] * prices.funding[row, coin], 0.0)
+            surplus += value - abs(value) * rules.maintenance_margin - owed
+    books.liquidated[book] = surplus <= 0
+    for slot in range(slots):
+        coin, held = books.coins[book, slot], books.holdings[book, slot]
+        if held and books.liquidated[book]:
+            worst = _worst(prices, row, coin, held)
+            _book(books, tape, book, slot, row, -held, worst, worst, rules.liquidation_fee)
+        elif held:
+            owed = held * prices.close[row, coin] * prices.funding[row, coin]
+            books.cash[book] -= owed
+            books.flows[book, slot] -= owed
+            if tape.totals.shape[1]:
+                tape.totals[book, row - tape.first_row[book]].funding += owed
+    if books.liquidated[book]:
+        books.cash[book] = max(books.cash[book], 0.0)  # the exchange bears the rest
+
+
+@_helper
+def _worst(prices: Prices, row: int, coin: int, held: float) -> float:
+    return prices.low[row, coin] if held > 0 else prices.high[row, coin]
+
+
+@_helper
+def _record_orders(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int) -> None:
+    """As far as they can be paid for at this close, so that another portfolio can copy them."""
+    row, equity = books.row[book], max(_equity(prices, books, book), TINY)
+    room, wanted = rules.leverage * equity, TINY
+    for slot in range(books.coins.shape[1]):
+        close = prices.close[row, books.coins[book, slot]]
+        room -= abs(books.holdings[book, slot] + books.closing[book, slot]) * close
+        wanted += abs(books.opening[book, slot])
+    shrink = min(max(room, 0.0) / wanted, 1.0)
+    for slot in range(books.coins.shape[1]):
+        close = prices.close[row, books.coins[book, slot]]
+        change = books.closing[book, slot] * close + books.opening[book, slot] * shrink
+        weight = (books.holdings[book, slot] * close + change) / equity
+        ordered = abs(change) >= max(rules.min_order, TINY)
+        tape.targets[book, row + 1 - tape.first_row[book], slot] = weight if ordered else np.nan
+
+
+@_helper
+def _record_balances(prices: Prices, books: Books, tape: Tape, book: int, row: int) -> None:
+    entry = row - tape.first_row[book]
+    totals = tape.totals[book, entry]
+    totals.cash, totals.equity = books.cash[book], _equity(prices, books, book)
+    if tape.holdings.shape[1]:
+        for slot in range(books.coins.shape[1]):
+            tape.holdings[book, entry, slot] = books.holdings[book, slot]

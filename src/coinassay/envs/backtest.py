@@ -1,9 +1,10 @@
 """Running a policy over stretches of a market."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
+from numba import njit
 
 from coinassay.data.features import Scaler
 from coinassay.envs.ledger import Ledger
@@ -13,7 +14,7 @@ from coinassay.envs.simulator import Simulator
 
 
 class Policy(Protocol):
-    """Anything that trades: a trained agent, a baseline or a rule of your own."""
+    """Anything that trades by reacting to observations, such as a trained network."""
 
     @property
     def settings(self) -> MarketSettings:
@@ -27,32 +28,109 @@ class Policy(Protocol):
         """Map (portfolios, size) observations to (portfolios, coins) actions in [−1, 1]."""
 
 
-def backtest(policy: Policy, market: Market, episodes: Sequence[range]) -> list[Ledger]:
+@runtime_checkable
+class Planner(Protocol):
+    """Anything that trades by naming weights, such as a rule. They are traded as given."""
+
+    @property
+    def settings(self) -> MarketSettings:
+        """The costs that it pays."""
+
+    def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
+        """For each episode, (bars, coins) weights, each decided at the close before its bar.
+
+        NaN orders nothing.
+        """
+
+
+def backtest(policy: Policy | Planner, market: Market, episodes: Sequence[range]) -> list[Ledger]:
     """Trade every episode from cash, all in one batch; return a ledger for each.
 
     An episode's first order is decided on the bar before it and fills at its first open.
     """
-    settings = policy.settings
-    longest = max(map(len, episodes))
-    scaler = policy.scaler or Scaler.blind(market.coins)
-    simulator = Simulator(market, settings, scaler, len(episodes), recorded_bars=longest)
+    if isinstance(policy, Planner):
+        simulator = _started(market, policy.settings, None, episodes)
+        simulator.follow(_stacked(policy.targets(market, episodes)))
+    else:
+        simulator = _started(market, policy.settings, policy.scaler, episodes)
+        while not simulator.finished.all():
+            simulator.step(policy.act(simulator.observe()))
+    return _ledgers(simulator, market, episodes)
+
+
+def delayed(ledgers: Sequence[Ledger], settings: MarketSettings) -> list[np.ndarray]:
+    """The returns of each episode, had every order been filled one bar later."""
+    market, episodes = ledgers[0].market, [ledger.rows for ledger in ledgers]
+    simulator = _started(market, settings, None, episodes, by_coin=False)
+    late = [standing(each.targets, market.tradable[each.rows.start :], 1) for each in ledgers]
+    simulator.follow(_stacked(late))
+    return [ledger.returns for ledger in _ledgers(simulator, market, episodes)]
+
+
+def on_decision_bars(weights: np.ndarray, settings: MarketSettings) -> np.ndarray:
+    """An episode's weights, with no order between decisions."""
+    if settings.decision_bars == 1:
+        return weights
+    targets = np.full(weights.shape, np.nan)
+    targets[:: settings.decision_bars] = weights[:: settings.decision_bars]
+    return targets
+
+
+@njit(cache=True)
+def standing(targets: np.ndarray, tradable: np.ndarray, delay: int) -> np.ndarray:
+    """The orders `delay` bars later, each repeated until a bar on which it can fill."""
+    orders, waiting = np.empty(targets.shape), np.full(targets.shape[1], np.nan)
+    for row in range(len(targets)):
+        for coin in range(len(waiting)):
+            if row >= delay and not np.isnan(targets[row - delay, coin]):
+                waiting[coin] = targets[row - delay, coin]
+            orders[row, coin] = waiting[coin]
+            if tradable[row, coin]:
+                waiting[coin] = np.nan
+    return orders
+
+
+def _started(
+    market: Market,
+    settings: MarketSettings,
+    scaler: Scaler | None,
+    episodes: Sequence[range],
+    by_coin: bool = True,
+) -> Simulator:
+    scaler, longest = scaler or Scaler.blind(market.coins), max(map(len, episodes))
+    simulator = Simulator(market, settings, scaler, len(episodes), longest, by_coin=by_coin)
+    simulator.tape.targets.fill(np.nan)
     simulator.start(
         range(len(episodes)), [rows.start for rows in episodes], [rows.stop for rows in episodes]
     )
-    for _ in range(0, longest, settings.decision_bars):
-        simulator.step(policy.act(simulator.observe()))
-    tape = simulator.tape
-    return [
-        Ledger(
-            initial_cash=settings.initial_cash,
-            slippage=settings.slippage,
-            open=market.open[rows.start : rows.stop],
-            close=market.close[rows.start : rows.stop],
-            cash=tape.cash[book, : len(rows)],
-            holdings=tape.holdings[book, : len(rows)],
-            fills=tape.fills[book, : len(rows)],
-            fees=tape.fees[book, : len(rows)],
-            skipped_orders=int(simulator.books.skipped_orders[book]),
+    return simulator
+
+
+def _stacked(targets: Sequence[np.ndarray]) -> np.ndarray:
+    if len(targets) == 1:
+        return targets[0][None]
+    stacked = np.full((len(targets), max(map(len, targets)), targets[0].shape[1]), np.nan)
+    for book, each in enumerate(targets):
+        stacked[book, : len(each)] = each
+    return stacked
+
+
+def _ledgers(simulator: Simulator, market: Market, episodes: Sequence[range]) -> list[Ledger]:
+    books, tape = simulator.books, simulator.tape
+    ledgers = []
+    for book, rows in enumerate(episodes):
+        totals, *by_coin = (record[book, : len(rows)] for record in tape[1:])
+        after_liquidation = totals[books.row[book] + 1 - rows.start :]
+        after_liquidation["cash"] = after_liquidation["equity"] = books.cash[book]
+        ledgers.append(
+            Ledger(
+                market,
+                rows,
+                simulator.settings.initial_cash,
+                totals,
+                *by_coin,  # type: ignore[misc]
+                skipped_orders=int(books.skipped_orders[book]),
+                liquidated=bool(books.liquidated[book]),
+            )
         )
-        for book, rows in enumerate(episodes)
-    ]
+    return ledgers

@@ -4,6 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numba import njit
+
+from coinassay.envs.market import Market
+from coinassay.metrics import ratio
+from coinassay.pbo.skill import passive_returns
 
 # Smaller trades are rebalancing, which any passive holding does, rather than decisions.
 POSITION_CHANGE = 0.01  # of the position's value
@@ -13,46 +18,129 @@ POSITION_CHANGE = 0.01  # of the position's value
 class Ledger:
     """Row t holds the fills at bar t's open and the balances at its close."""
 
+    market: Market
+    rows: range
     initial_cash: float
-    slippage: float
-    open: np.ndarray  # (bars, coins)
-    close: np.ndarray  # (bars, coins)
-    cash: np.ndarray  # (bars,)
-    holdings: np.ndarray  # (bars, coins), in coins
+    totals: np.ndarray  # (bars,) of `accounting.TOTALS`, in cash
+    holdings: np.ndarray  # (bars, coins), in coins; a short is negative
     fills: np.ndarray  # (bars, coins), in coins; a sale is negative
-    fees: np.ndarray  # (bars,)
+    paid: np.ndarray  # (bars, coins): the cash for each fill, before the fee
+    targets: np.ndarray  # (bars, coins): the weight that the order for this bar asked for, or NaN
     skipped_orders: int
+    liquidated: bool
 
-    @cached_property
+    @property
+    def open(self) -> np.ndarray:
+        return self._now(self.market.open)
+
+    @property
+    def close(self) -> np.ndarray:
+        return self._now(self.market.close)
+
+    @property
+    def cash(self) -> np.ndarray:
+        return self.totals["cash"]
+
+    @property
     def equity(self) -> np.ndarray:
-        return self.cash + np.einsum("tc,tc->t", self.holdings, self.close)
+        return self.totals["equity"]
 
-    @cached_property
-    def _previous_equity(self) -> np.ndarray:
-        return np.r_[self.initial_cash, self.equity[:-1]]
+    @property
+    def fees(self) -> np.ndarray:
+        return self.totals["fees"]
+
+    @property
+    def funding(self) -> np.ndarray:
+        """Paid, in cash; negative where it was received."""
+        return self.totals["funding"]
+
+    @property
+    def prices(self) -> np.ndarray:
+        """What each fill paid for a coin, with spread and impact; 0 where there is none."""
+        return ratio(self.paid, self.fills)
 
     @property
     def returns(self) -> np.ndarray:
-        """Simple returns, net of costs."""
-        return self.equity / self._previous_equity - 1
+        """Simple returns, net of costs and funding."""
+        return self._share(np.diff(self.equity, prepend=self.initial_cash))
 
     @property
     def weights(self) -> np.ndarray:
-        """Each coin's share of the equity, (bars, coins)."""
-        return self.holdings * self.close / self.equity[:, None]
+        """Each coin's share of the equity at the close, (bars, coins)."""
+        return self.holdings * self.close * _inverse(self.equity)[:, None]
 
     @cached_property
+    def held(self) -> np.ndarray:
+        """The weights that earn each bar's return: after its fills, at the close before."""
+        return self.holdings * self._before(self.market.close) * self._per_equity[:, None]
+
+    @property
+    def exposure(self) -> float:
+        """The mean value of all positions, long and short, as a share of the equity."""
+        return float(np.abs(self.held).sum() / len(self.rows))
+
+    @property
     def turnover(self) -> np.ndarray:
         """The value bought and sold, as a share of the previous equity."""
-        return np.einsum("tc,tc->t", np.abs(self.fills), self.open) / self._previous_equity
+        return self._share(self.totals["traded"])
 
     @property
     def costs(self) -> np.ndarray:
-        """Fees and slippage, as a share of the previous equity."""
-        return self.fees / self._previous_equity + self.slippage * self.turnover
+        """Fees, slippage, spread, impact and exit losses, as a share of the previous equity."""
+        return self._share(self.fees + self.totals["slippage"])
+
+    @property
+    def impact(self) -> np.ndarray:
+        """Its part of `costs`."""
+        return self._share(self.totals["impact"])
+
+    @property
+    def gains(self) -> np.ndarray:
+        """What each coin's moves and funding added to the return before costs, (bars, coins)."""
+        return self.held * self.market.coin_returns(self.rows)
+
+    @cached_property
+    def passive(self) -> np.ndarray:
+        """The returns of a twin with the same exposure, no timing and no costs."""
+        returns = self.market.coin_returns(self.rows)
+        return passive_returns(self.held, returns, self._holdable)
 
     @property
     def position_changes(self) -> int:
-        """The bars, after the first purchase, on which some position changed materially."""
-        changed = (np.abs(self.fills) > POSITION_CHANGE * self.holdings).any(axis=1)
-        return max(int(changed.sum()) - 1, 0)
+        """The bars on which it chose to change a position materially, after first taking it."""
+        return _count_changes(self.fills, self.holdings, self._holdable)
+
+    @cached_property
+    def _holdable(self) -> np.ndarray:
+        return self._before(self.market.member) & ~self._now(self.market.ended)
+
+    @cached_property
+    def _per_equity(self) -> np.ndarray:
+        return _inverse(np.r_[self.initial_cash, self.equity[:-1]])
+
+    def _share(self, amounts: np.ndarray) -> np.ndarray:
+        return amounts * self._per_equity
+
+    def _now(self, array: np.ndarray) -> np.ndarray:
+        return array[self.rows.start : self.rows.stop]
+
+    def _before(self, array: np.ndarray) -> np.ndarray:
+        return array[self.rows.start - 1 : self.rows.stop - 1]
+
+
+def _inverse(equity: np.ndarray) -> np.ndarray:
+    """0 once a liquidation has left nothing."""
+    return np.divide(1, equity, out=np.zeros(len(equity)), where=equity > 0)
+
+
+@njit(cache=True)
+def _count_changes(fills: np.ndarray, holdings: np.ndarray, holdable: np.ndarray) -> int:
+    entered, count = np.zeros(fills.shape[1], dtype=np.bool_), 0
+    for row in range(len(fills)):
+        changed = False
+        for coin in range(fills.shape[1]):
+            material = abs(fills[row, coin]) > POSITION_CHANGE * abs(holdings[row, coin])
+            changed |= material & entered[coin] & holdable[row, coin]
+            entered[coin] = (entered[coin] | material) & holdable[row, coin]
+        count += changed
+    return count

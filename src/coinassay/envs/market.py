@@ -1,54 +1,174 @@
 """The arrays that a simulation reads."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from coinassay.data import Candles, known_at_close, read_series
+from coinassay.data import Candles, known_at_close, listings, read_series
+from coinassay.data.candles import COLUMNS
 from coinassay.data.features import Features
+from coinassay.data.listings import previous
+from coinassay.data.universe import UniverseSettings
+from coinassay.envs import costs
 from coinassay.envs.settings import MarketSettings
 from coinassay.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
 class Market:
-    """Plain arrays, so that workers can share them as memory maps. Unlisted coins cost 0."""
+    """Plain arrays, which workers share. Each is (bars, coins) unless it says otherwise."""
 
-    open: np.ndarray  # (bars, coins)
-    close: np.ndarray  # (bars, coins)
-    tradable: np.ndarray  # (bars, coins)
+    candles: Candles
+    open: np.ndarray  # the price at which a bar's orders fill, before costs
+    close: np.ndarray  # 0 before a listing
+    tradable: np.ndarray  # whether an order can fill on this bar
+    member: np.ndarray  # whether the coin may be held after this close
+    ended: np.ndarray  # whether a position is cashed out as this bar opens
+    calm_bars: np.ndarray  # the bars after this one on which no position in the coin must close
+    half_spread: np.ndarray  # as known at this close, like `impact`; see `costs.estimate`
+    impact: np.ndarray
+    funding: np.ndarray | None  # the share of a long position's value paid during this bar
     halted: np.ndarray  # (bars,): the risk series, as known at this close, is over its threshold
     features: np.ndarray  # (bars, coins, features), unscaled
+    feature_names: tuple[str, ...]
+    top: int | None = None  # the universe's size
 
-    def __getitem__(self, rows: slice | list[int]) -> "Market":
-        return Market(**{name: array[rows] for name, array in vars(self).items()})
+    def __getitem__(self, rows: Any) -> "Market":
+        arrays = {name: array[rows] for name, array in self._arrays().items()}
+        return replace(self, candles=self.candles[rows], **arrays)
+
+    def of(self, coins: Sequence[int] | np.ndarray) -> "Market":
+        """The market of these columns alone."""
+        if np.array_equal(coins, range(self.coins)):
+            return self
+        arrays = {name: a.take(coins, axis=1) for name, a in self._arrays().items() if a.ndim > 1}
+        return replace(self, candles=self.candles.of(coins), **arrays)
+
+    def until(self, stop: int) -> "Market":
+        """The market as it was before row `stop`, without the coins that had yet to be members."""
+        return self[:stop].of(np.flatnonzero(self.member[:stop].any(axis=0)))
+
+    def showing(self, names: Sequence[str]) -> "Market":
+        """The market with these of its features, in this order."""
+        if tuple(names) == self.feature_names:
+            return self
+        if missing := set(names) - set(self.feature_names):
+            raise InputError(
+                f"The market lacks the feature {missing.pop()}. Build it with the recipe's features."
+            )
+        columns = [self.feature_names.index(name) for name in names]
+        return replace(self, features=self.features.take(columns, 2), feature_names=tuple(names))
+
+    def _arrays(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
     @property
     def coins(self) -> int:
         return self.close.shape[1]
 
+    @property
+    def breadth(self) -> int:
+        """The number of coins that capital is shared among."""
+        return min(self.coins, self.top or self.coins)
+
     def coin_returns(self, rows: range) -> np.ndarray:
-        """Close-to-close simple returns, (rows, coins); 0 until a coin has listed."""
-        before = self.close[rows.start - 1 : rows.stop - 1]
-        after = self.close[rows.start : rows.stop]
-        return np.divide(after, before, out=np.ones(after.shape), where=before > 0) - 1
+        """What holding each coin from close to close earns, (rows, coins); 0 where none can."""
+        now = slice(rows.start, rows.stop)
+        before, lasting = self.close[rows.start - 1 : rows.stop - 1], ~self.ended[now]
+        growth = np.divide(self.close[now], before, out=np.ones(before.shape), where=lasting)
+        if self.funding is not None:
+            growth *= 1 - self.funding[now] * lasting
+        growth -= 1
+        return growth
+
+    def frames(self) -> dict[str, pd.DataFrame]:
+        """The candles as time × coin tables, NaN before a coin lists and after it has ended."""
+        candles = self.candles
+        gone = self.ended & ~listings.trades(candles)
+        tables = {name: np.where(gone, np.nan, getattr(candles, name)) for name in COLUMNS}
+        tables["universe"] = self.member.copy()
+        if candles.funding is not None:
+            tables["funding"] = np.where(gone, np.nan, candles.funding)
+        return {
+            name: pd.DataFrame(values, candles.times, list(candles.symbols), copy=False)
+            for name, values in tables.items()
+        }
 
 
-def build_market(candles: Candles, features: Features, settings: MarketSettings) -> Market:
-    """Put candles, their features and the risk rule side by side."""
-    halted = np.zeros(len(candles), dtype=bool)
-    if settings.risk_path:
-        risk = known_at_close(read_series(settings.risk_path, settings.risk_column), candles)
-        if np.isnan(risk).all():
-            raise InputError(
-                f"The risk series in {settings.risk_path} has no value known by "
-                f"{candles.times[-1]:%Y-%m-%d}. Give a file that covers the candles."
-            )
-        halted = risk > settings.risk_threshold
+def members(
+    candles: Candles, settings: MarketSettings, universe: UniverseSettings | None = None
+) -> np.ndarray:
+    """`Market.member`, for features that compare a coin with the others."""
+    alive = listings.alive(candles, settings.silence_bars(candles.bar))
+    return universe.members(candles, alive) if universe else alive
+
+
+def build_market(
+    candles: Candles,
+    features: Features,
+    settings: MarketSettings,
+    universe: UniverseSettings | None = None,
+) -> Market:
+    """Put candles, their features, their costs and the risk rule side by side."""
+    funding = _funding(candles, settings)
+    trading, member = listings.trades(candles), members(candles, settings, universe)
+    ended = ~previous(members(candles, settings), False) | listings.first_bars(candles)
+    half_spread, impact = costs.estimate(candles)
     return Market(
-        open=np.nan_to_num(candles.open),
+        candles=candles,
+        open=np.nan_to_num(_fill_prices(candles, trading)),
         close=np.nan_to_num(candles.close),
-        tradable=candles.traded,
-        halted=halted,
+        tradable=trading & ~ended,
+        member=member,
+        ended=ended,
+        calm_bars=_calm_bars(ended | ~previous(member, False)),
+        half_spread=half_spread,
+        impact=impact,
+        funding=funding,
+        halted=_halted(candles, settings),
         features=features.values,
+        feature_names=features.names,
+        top=universe.top if universe else None,
     )
+
+
+def _fill_prices(candles: Candles, trading: np.ndarray) -> np.ndarray:
+    """Some exchanges repeat the last close as the open, however long ago that trade was."""
+    stale = ~previous(trading, False) & (candles.open == previous(candles.close, np.nan))
+    return np.where(stale, candles.close, candles.open.clip(candles.low, candles.high))
+
+
+def _calm_bars(closing: np.ndarray) -> np.ndarray:
+    following = np.concatenate([closing[1:], np.ones_like(closing[:1])])
+    return np.ascontiguousarray(listings.bars_since(following[::-1])[::-1])
+
+
+def _funding(candles: Candles, settings: MarketSettings) -> np.ndarray | None:
+    if not settings.perpetual:
+        if candles.perpetual:
+            raise InputError(
+                "These candles are of perpetual futures, which pay funding. Set market.kind = "
+                '"perpetual" and data.funding, or fetch spot candles.'
+            )
+        return None
+    if candles.funding is None:
+        raise InputError(
+            "Perpetuals pay funding, and these candles have none. Set data.funding to a store of "
+            "its rates."
+        )
+    return np.nan_to_num(candles.funding)
+
+
+def _halted(candles: Candles, settings: MarketSettings) -> np.ndarray:
+    if not settings.risk_path:
+        return np.zeros(len(candles), dtype=bool)
+    risk = known_at_close(read_series(settings.risk_path, settings.risk_column), candles)
+    if np.isnan(risk).all():
+        raise InputError(
+            f"The risk series in {settings.risk_path} has no value known by "
+            f"{candles.times[-1]:%Y-%m-%d}. Give a file that covers the candles."
+        )
+    return risk > settings.risk_threshold

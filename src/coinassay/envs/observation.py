@@ -1,7 +1,7 @@
 """The one place where an observation is built.
 
-It is the cash, then a block per coin: the position, the price (in the paper's state only), and
-the scaled features. All of it is known at the close of the current bar.
+It is the cash, then a block for each coin: its `position_inputs` and its scaled features. All of it
+is known at the close of the current bar.
 """
 
 from typing import NamedTuple
@@ -10,78 +10,77 @@ import numpy as np
 from numba import njit
 
 from coinassay.data.features import Scaler
-from coinassay.envs.accounting import Books
+from coinassay.envs.accounting import TINY, Books
 from coinassay.envs.settings import MarketSettings
 
 FEATURE_LIMIT = 5.0  # scaled features are clipped to this many standard deviations
 
 
+def cash_input(settings: MarketSettings) -> str:
+    """The name of an observation's first number."""
+    return "cash_per_initial_cash" if settings.state == "paper" else "cash_per_equity"
+
+
+def position_inputs(settings: MarketSettings) -> tuple[str, ...]:
+    """The names of the numbers with which each coin's block starts."""
+    return ("coins_per_initial_cash", "close") if settings.state == "paper" else ("value_per_equity",)
+
+
 class View(NamedTuple):
     """A scaler and the state's settings, laid out for `observe`."""
 
-    cells: np.ndarray  # for each number observed, its place in a flattened row of features
+    cells: np.ndarray  # (coins, inputs): each input's place in a flattened row of features
     centre: np.ndarray
     gain: np.ndarray
     prices: np.ndarray  # (coins,): the unit of the paper's state
     initial_cash: float
     max_weight: float
     paper_state: bool
+    position_size: int
 
     @classmethod
-    def of(cls, scaler: Scaler, settings: MarketSettings, feature_count: int) -> "View":
-        paper_state = settings.state == "paper"
-
-        def laid_out(inputs: np.ndarray, dtype: type) -> np.ndarray:
-            """With zeros where the portfolio goes."""
-            blocks = np.pad(inputs, ((0, 0), (2 if paper_state else 1, 0)))
-            return np.r_[0, blocks.ravel()].astype(dtype)
-
+    def of(
+        cls, scaler: Scaler, settings: MarketSettings, feature_count: int, max_weight: float
+    ) -> "View":
         spread = np.where(scaler.spread > 0, scaler.spread, np.inf)
         return cls(
-            cells=laid_out(scaler.sources * feature_count + scaler.columns, np.uint32),
-            centre=laid_out(scaler.centre, np.float32),
-            gain=laid_out(1 / spread, np.float32),
-            prices=scaler.prices.copy(),
+            cells=np.ascontiguousarray(scaler.sources * feature_count + scaler.columns, np.uint32),
+            centre=np.ascontiguousarray(scaler.centre, np.float32),
+            gain=np.ascontiguousarray(1 / spread, np.float32),
+            prices=scaler.prices.astype(float),
             initial_cash=settings.initial_cash,
-            max_weight=settings.weight_limit(len(scaler.prices)),
-            paper_state=paper_state,
+            max_weight=max_weight,
+            paper_state=settings.state == "paper",
+            position_size=len(position_inputs(settings)),
         )
 
 
 @njit(cache=True, error_model="numpy")
 def observe(closes: np.ndarray, features: np.ndarray, view: View, books: Books) -> np.ndarray:
     """Observations for every portfolio. `features` is (bars, coins × features)."""
-    portfolios, coins = books.holdings.shape
-    size, limit = len(view.cells), np.float32(FEATURE_LIMIT)
-    out = np.empty((portfolios, size), dtype=np.float32)
-    # Fetching and scaling are separate loops so that the second can use vector instructions.
+    portfolios, slots = books.holdings.shape
+    inputs, limit = view.cells.shape[1], np.float32(FEATURE_LIMIT)
+    block = view.position_size + inputs
+    out = np.empty((portfolios, 1 + slots * block), dtype=np.float32)
     for book in range(portfolios):
-        row = np.uint64(books.row[book])
-        for at in range(size):
-            out[book, at] = features[row, view.cells[at]]
-    for book in range(portfolios):
-        for at in range(size):
-            value = (out[book, at] - view.centre[at]) * view.gain[at]
-            value = limit if value > limit else value
-            value = -limit if value < -limit else value
-            out[book, at] = np.float32(0) if np.isnan(value) else value
-
-    block = (size - 1) // coins
-    for book in range(portfolios):
-        row, equity = np.uint64(books.row[book]), books.cash[book]
-        if view.paper_state:
-            out[book, 0] = books.cash[book] / view.initial_cash
-            for coin, unit in enumerate(view.prices):
-                out[book, 1 + coin * block] = books.holdings[book, coin] * unit / view.initial_cash
-                out[book, 2 + coin * block] = closes[row, coin] / unit if unit else 0.0
-        else:
-            for coin in range(coins):
-                equity += books.holdings[book, coin] * closes[row, coin]
-            out[book, 0] = books.cash[book] / equity
-            per_value = 1 / (equity * view.max_weight)
-            for coin in range(coins):
-                value = books.holdings[book, coin] * closes[row, coin]
-                out[book, np.uint64(1 + coin * block)] = value * per_value
+        row, equity = books.row[book], books.cash[book]
+        for slot in range(slots):
+            equity += books.holdings[book, slot] * closes[row, books.coins[book, slot]]
+        per_unit = 1 / (view.initial_cash if view.paper_state else max(equity, TINY))
+        out[book, 0] = books.cash[book] * per_unit
+        for slot in range(slots):
+            coin, held, at = books.coins[book, slot], books.holdings[book, slot], 1 + slot * block
+            if view.paper_state:
+                unit = view.prices[coin]
+                out[book, at] = held * unit * per_unit
+                out[book, at + 1] = closes[row, coin] / unit if unit else 0.0
+            else:
+                out[book, at] = held * closes[row, coin] * per_unit / view.max_weight
+            for k in range(inputs):
+                value = features[row, view.cells[coin, k]]
+                value = (value - view.centre[coin, k]) * view.gain[coin, k]
+                value = np.float32(0) if np.isnan(value) else min(max(value, -limit), limit)
+                out[book, at + view.position_size + k] = value
     return out
 
 

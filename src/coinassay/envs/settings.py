@@ -1,31 +1,53 @@
 """The [market] section."""
 
+import math
+from datetime import timedelta
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from coinassay.settings import Settings
+
+CONDUCT = (
+    *("action", "decision_bars", "max_weight", "trade_size", "no_trade_band"),
+    *("unaffordable", "state", "reward"),
+)
+"""The settings that are a strategy's own choice. The others are the market's, and not searchable."""
 
 
 class MarketSettings(Settings):
     """What trading costs, what an action means, and what the agent is shown and paid."""
 
+    kind: Literal["spot", "perpetual"] = "spot"
+    """Spot is long only. Perpetuals are linear and cross-margined, and need `data.funding`."""
     initial_cash: float = Field(default=1_000_000.0, gt=0)
     """The cash with which every episode starts."""
     fee: float = Field(default=0.003, ge=0, lt=0.5)
     """The share of each trade's value that is paid as a fee: 0.003 is 0.3%."""
+    liquidity: Literal["estimated", "unlimited"] = "estimated"
+    """Whether fills pay the spread and impact that the candles show, or neither (the paper)."""
     slippage: float = Field(default=0.0, ge=0, lt=0.5)
-    """How much worse than the bar's open each fill is, as a share of the price."""
+    """How much worse again each fill is, as a share of the price."""
     min_order: float = Field(default=5.0, ge=0)
     """Orders worth less than this are skipped and counted."""
+    silence_days: float = Field(default=7.0, gt=0, le=3650)
+    """A coin has ended once it has not traded for this long, and for at least two bars."""
+    exit_loss: float = Field(default=0.1, ge=0, le=1)
+    """The share of its last value that a position, long or short, loses when its coin ends."""
+    leverage: float = Field(default=1.0, gt=0, le=125)
+    """Perpetuals: no order takes the value of all positions above this many times the equity."""
+    maintenance_margin: float = Field(default=0.01, ge=0, lt=1)
+    """Perpetuals: liquidation comes when the equity falls to this share of the positions."""
+    liquidation_fee: float = Field(default=0.0125, ge=0, lt=1)
+    """Perpetuals: the share of the positions' value that a liquidation costs."""
     action: Literal["changes", "weights"] = "changes"
     """Whether an action buys or sells part of a coin (the paper) or names its target weight."""
     decision_bars: int = Field(default=2, ge=1, le=100_000)
     """The agent acts on every n-th bar. Returns are recorded on every bar."""
-    max_weight: float | None = Field(default=None, gt=0, le=1)
+    max_weight: float | None = Field(default=None, gt=0, le=125)
     """No buy takes a coin above this share of the equity. By default, twice an equal share."""
-    trade_size: float | None = Field(default=None, gt=0, le=1)
+    trade_size: float | None = Field(default=None, gt=0, le=125)
     """The share of the equity that a change of ±1 trades. By default, `max_weight`."""
     no_trade_band: float = Field(default=0.7, ge=0, lt=1)
     """A trade below this share of the largest one is left out, unless it closes the position."""
@@ -42,6 +64,25 @@ class MarketSettings(Settings):
     risk_threshold: float = 90.1
     """While the risk series is above this, everything is sold and nothing bought."""
 
-    def weight_limit(self, coins: int) -> float:
-        """`max_weight`, or its default for this many coins."""
-        return self.max_weight or min(1.0, 2 / coins)
+    @model_validator(mode="after")
+    def _check_leverage(self) -> Self:
+        if self.leverage != 1 and not self.perpetual:
+            raise ValueError('spot has no leverage: remove it, or set kind = "perpetual"')
+        if max(self.max_weight or 0, self.trade_size or 0) > max(self.leverage, 1):
+            raise ValueError(
+                f"max_weight and trade_size are shares of the equity, up to {self.leverage:g}"
+            )
+        if self.leverage * self.maintenance_margin >= 1:
+            raise ValueError("a full position would be liquidated at once: lower the leverage")
+        return self
+
+    @property
+    def perpetual(self) -> bool:
+        return self.kind == "perpetual"
+
+    def weight_limit(self, breadth: int) -> float:
+        """`max_weight`, or its default where capital is shared among this many coins."""
+        return self.max_weight or self.leverage * min(1.0, 2 / breadth)
+
+    def silence_bars(self, bar: timedelta) -> int:
+        return max(2, math.ceil(timedelta(days=self.silence_days) / bar))

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from coinassay.data.features import Scaler
-from coinassay.envs.accounting import Books, Prices, Rules, SizeRule, Tape, advance
+from coinassay.envs.accounting import TOTALS, Books, Prices, Rules, SizeRule, Tape, advance, follow
 from coinassay.envs.market import Market
 from coinassay.envs.observation import View, observe
 from coinassay.envs.settings import MarketSettings
@@ -15,7 +15,11 @@ from coinassay.errors import InputError
 
 
 class Simulator:
-    """Steps `portfolios` episodes at once, recording up to `recorded_bars` of each on `tape`."""
+    """Steps `portfolios` episodes at once, recording up to `recorded_bars` of each on `tape`.
+
+    A portfolio has `slots` positions: by default one for each coin, and otherwise those that
+    `start` names. Without `by_coin`, only each bar's totals are recorded.
+    """
 
     def __init__(
         self,
@@ -25,6 +29,8 @@ class Simulator:
         portfolios: int,
         recorded_bars: int = 0,
         sizes: Sequence[SizeRule] | None = None,
+        slots: int | None = None,
+        by_coin: bool = True,
     ) -> None:
         bars, coins, feature_count = market.features.shape
         # Compiled code checks no index, so every shape is checked on the way in.
@@ -33,60 +39,76 @@ class Simulator:
                 f"The policy was fitted on {len(scaler.prices)} coins and its own features, and "
                 f"this market has {coins} coins and {feature_count} features. Use the same ones."
             )
+        if settings.perpetual != (market.funding is not None):
+            raise InputError(
+                f'The policy trades with market.kind = "{settings.kind}", and this market was '
+                "built as the other kind. Build it with the policy's settings."
+            )
         self.settings = settings
-        halted = market.halted if settings.risk_path else np.zeros(bars, dtype=bool)
-        self._prices = Prices(
-            *map(_read_only, (market.open, market.close, market.tradable, halted))
-        )
-        self._features = _read_only(market.features.reshape(bars, -1))
-        self._rules = _rules(settings, coins)
-        self._sizes = None if sizes is None else np.array(sizes, dtype=float).reshape(coins, 3)
-        self._view = View.of(scaler, settings, feature_count)
+        self.prices = _prices(market, sizes)
+        self.features = _read_only(market.features.reshape(bars, -1))
+        self.rules = _rules(settings, market.breadth)
+        self.view = View.of(scaler, settings, feature_count, self.rules.max_weight)
+        shape = (portfolios, slots or coins)
         self.books = Books(
             np.full(portfolios, settings.initial_cash),
-            np.zeros((portfolios, coins)),
+            np.tile(np.arange(shape[1]) % coins, (portfolios, 1)),
+            np.zeros(shape),
             *np.zeros((3, portfolios), dtype=np.int64),
+            np.zeros(portfolios, dtype=bool),
+            *np.zeros((3, *shape)),
         )
         self.tape = Tape(
-            first_row=np.zeros(portfolios, dtype=np.int64),
-            cash=np.zeros((portfolios, recorded_bars)),
-            holdings=np.zeros((portfolios, recorded_bars, coins)),
-            fills=np.zeros((portfolios, recorded_bars, coins)),
-            fees=np.zeros((portfolios, recorded_bars)),
+            np.zeros(portfolios, dtype=np.int64),
+            np.zeros((portfolios, recorded_bars), TOTALS),
+            *np.zeros((4, portfolios, recorded_bars * by_coin, shape[1])),
         )
 
-    def start(self, which: ArrayLike, first_rows: ArrayLike, stop_rows: ArrayLike) -> None:
+    def start(
+        self,
+        which: ArrayLike,
+        first_rows: ArrayLike,
+        stop_rows: ArrayLike,
+        coins: ArrayLike | None = None,
+    ) -> None:
         """Begin episodes from cash. Each decides first on the bar before its first row."""
         first, stop, index = np.asarray(first_rows), np.asarray(stop_rows), np.asarray(which)
-        bars = len(self._features)
-        longest = self.tape.cash.shape[1] or bars
+        bars, columns = self.prices.close.shape
+        longest = self.tape.totals.shape[1] or bars
         if np.any((first < 1) | (stop <= first) | (stop > bars) | (stop - first > longest)):
             raise InputError(
                 f"An episode needs rows between 1 and {bars:,}, not {first} to {stop}."
             )
-        self.books.cash[index] = self.settings.initial_cash
-        self.books.holdings[index] = 0.0
-        self.books.skipped_orders[index] = 0
-        self.books.row[index] = first - 1
-        self.books.last_row[index] = stop - 1
+        books = self.books
+        if coins is not None:
+            books.coins[index] = np.arange(columns)[np.asarray(coins)]
+        books.cash[index] = self.settings.initial_cash
+        books.holdings[index] = books.skipped_orders[index] = books.liquidated[index] = 0
+        books.row[index], books.last_row[index] = first - 1, stop - 1
         self.tape.first_row[index] = first
 
     def observe(self) -> np.ndarray:
         """A new (portfolios, size) float32 array."""
-        return observe(self._prices.close, self._features, self._view, self.books)
+        return observe(self.prices.close, self.features, self.view, self.books)
 
     def step(self, actions: np.ndarray) -> np.ndarray:
-        """Take (portfolios, coins) actions in [−1, 1]; return each coin's part of the reward."""
+        """Take (portfolios, slots) actions in [−1, 1]; return each slot's part of the reward."""
         actions = np.ascontiguousarray(actions, dtype=np.float32)
         if actions.shape != self.books.holdings.shape:
             raise InputError(f"Give {self.books.holdings.shape} actions, not {actions.shape}.")
-        return advance(self._prices, self._rules, self.books, self.tape, actions, self._sizes)
+        return advance(self.prices, self.rules, self.books, self.tape, actions)
 
-    def hold(self) -> np.ndarray:
-        """Like `step`, with no order but the risk rule's."""
-        as_changes = self._rules._replace(target_weights=False)
-        no_change = np.zeros(self.books.holdings.shape, dtype=np.float32)
-        return advance(self._prices, as_changes, self.books, self.tape, no_change, self._sizes)
+    def follow(self, weights: np.ndarray) -> None:
+        """Trade toward (portfolios, bars, slots) target weights as given; NaN orders nothing."""
+        weights = _read_only(np.asarray(weights, dtype=float))
+        if weights.ndim != 3 or weights.shape[::2] != self.books.holdings.shape:
+            raise InputError(f"Give weights for {self.books.holdings.shape}, not {weights.shape}.")
+        if not follow(self.prices, self.rules, self.books, self.tape, weights):
+            raise ArithmeticError("A balance is negative or NaN.")
+
+    def hold(self) -> None:
+        """Let one bar pass with no order but those that the market forces."""
+        self.follow(np.full(self.books.holdings.shape, np.nan)[:, None])
 
     @property
     def finished(self) -> np.ndarray:
@@ -106,18 +128,35 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def _rules(settings: MarketSettings, coins: int) -> Rules:
-    max_weight = settings.weight_limit(coins)
+def _prices(market: Market, sizes: Sequence[SizeRule] | None) -> Prices:
+    arrays = vars(market) | {
+        "high": market.candles.high,
+        "low": market.candles.low,
+        "funding": np.empty((0, 0)) if market.funding is None else market.funding,
+        "sizes": np.array(sizes or (), dtype=float).reshape(market.coins if sizes else 0, 3),
+    }
+    return Prices(*(_read_only(arrays[name]) for name in Prices._fields))
+
+
+def _rules(settings: MarketSettings, breadth: int) -> Rules:
+    max_weight = settings.weight_limit(breadth)
     target_weights = settings.action == "weights"
-    trade_size = max_weight if target_weights else min(settings.trade_size or 1.0, max_weight)
+    trade_size = max_weight if target_weights else min(settings.trade_size or np.inf, max_weight)
     return Rules(
         fee=settings.fee,
         slippage=settings.slippage,
         min_order=settings.min_order,
+        exit_loss=settings.exit_loss,
+        leverage=settings.leverage,
+        maintenance_margin=settings.maintenance_margin,
+        liquidation_fee=settings.liquidation_fee,
         max_weight=max_weight,
         trade_size=trade_size,
         min_change=settings.no_trade_band * trade_size,
         decision_bars=settings.decision_bars,
+        perpetual=settings.perpetual,
+        pays_liquidity=settings.liquidity == "estimated",
+        risk_rule=settings.risk_path is not None,
         target_weights=target_weights,
         skip_unaffordable=settings.unaffordable == "skip",
         log_reward=settings.reward == "log",

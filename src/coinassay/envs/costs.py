@@ -1,0 +1,68 @@
+"""What a fill pays beyond the fee. Row t rests on bars up to t, and prices the next bar's fills."""
+
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+
+from coinassay.data import Candles
+from coinassay.data.listings import first_bars, previous, trades
+
+IMPACT_LAW = 2 / 3  # an order's mean price, as a share of the σ√(size / volume) that it moves it
+LOWEST_DAILY_VOLATILITY = 0.01  # so that a price which has stood still is not endlessly deep
+ROLL_ERRORS = 3.0  # a bounce counts as far as it exceeds this many standard errors
+CHUNK_CELLS = 1_000_000  # bounds the memory of the temporary arrays
+
+
+def window_bars(bar: timedelta) -> int:
+    """The bars that an estimate looks back over: a week, but from 30 to 288."""
+    return int(np.clip(timedelta(days=7) / bar, 30, 288))
+
+
+def estimate(candles: Candles) -> tuple[np.ndarray, np.ndarray]:
+    """Half the spread, and the impact of an order worth 1, as shares of the price.
+
+    Both are (bars, coins). An order worth Q pays half the spread plus the impact times √Q.
+    """
+    bars, coins = candles.close.shape
+    half_spread, impact = np.empty((2, bars, coins), dtype=np.float32)
+    for columns in np.array_split(np.arange(coins), min(coins, 1 + bars * coins // CHUNK_CELLS)):
+        part = candles.of(columns)
+        trading = trades(part)
+        before = np.where(trading & ~first_bars(part), previous(part.close, np.nan), np.nan)
+        half_spread[:, columns] = _half_spread(part, trading, before)
+        impact[:, columns] = _impact(part, trading, before)
+    return half_spread, impact
+
+
+def _half_spread(candles: Candles, trading: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """The largest of three estimates, since each is blind on some exchanges' candles."""
+    open_, high, low, close = candles.open, candles.high, candles.low, candles.close
+    steps = np.abs([close - before, open_ - before, close - open_, high - close, close - low])
+    smallest = np.fmin.reduce(np.where(trading & (steps > 0), steps, np.nan))
+    half_tick = _trailing(candles, smallest).min().ffill().to_numpy() / close / 2
+
+    # Two trades in a row are a spread apart half the time. A bar of one price may be a close alone.
+    consecutive = previous(trading, False) & (high > low)
+    gap = _trailing(candles, np.where(consecutive, abs(np.log(open_ / before)), np.nan)).mean()
+
+    # Roll (1984): closes that bounce between bid and ask have a covariance of −(half spread)².
+    returns = np.log(close / before)
+    products = returns * previous(returns, np.nan)
+    window = _trailing(candles, products)
+    error = np.sqrt(_trailing(candles, products**2).sum().clip(lower=0))
+    bounce = np.sqrt(((-window.sum() - ROLL_ERRORS * error) / window.count()).clip(lower=0))
+    return np.nan_to_num(np.fmax.reduce([half_tick, gap.to_numpy(), bounce.to_numpy()]))
+
+
+def _impact(candles: Candles, trading: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """The square-root law. Variance and volume both grow with the bar, so its length cancels."""
+    move = np.log(np.where(np.isnan(before), candles.high / candles.low, candles.close / before))
+    variance = _trailing(candles, np.where(trading, move**2, np.nan)).mean()
+    floor = LOWEST_DAILY_VOLATILITY**2 * (candles.bar / timedelta(days=1))
+    volume = _trailing(candles, np.where(candles.volume > 0, candles.dollar_volume, np.nan)).mean()
+    return (IMPACT_LAW * np.sqrt(variance.clip(lower=floor) / volume)).ffill().fillna(0).to_numpy()
+
+
+def _trailing(candles: Candles, values: np.ndarray) -> "pd.api.typing.Rolling":
+    return pd.DataFrame(values, copy=False).rolling(window_bars(candles.bar), min_periods=1)
