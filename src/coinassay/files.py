@@ -1,8 +1,8 @@
-"""Writing files so that a kill or a full disk leaves the old contents or the new, never a mix."""
+"""Writing files so that no fault leaves a mix of old and new, and finding those that moved."""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,3 +26,15 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def moved_along(path: Path, old_home: Path, new_home: Path) -> Path:
+    """Where `path` is, now that a folder which refers to it has moved.
+
+    A moved or copied project keeps its layout, so the file is looked for in it first.
+    """
+    with suppress(ValueError):  # on another drive, it did not move
+        beside = Path(os.path.normpath(new_home / os.path.relpath(path, old_home)))
+        if beside.exists():
+            return beside
+    return path

@@ -92,7 +92,7 @@ def test_the_risk_rule_sells_between_decisions_and_blocks_buys():
 
 
 def test_a_coin_does_not_trade_before_it_lists_or_on_a_missing_bar():
-    market = by_hand([0, 0, 10, 10, 20], tradable=[0, 0, 1, 0, 1])
+    market = by_hand([0, 10, 10, 10, 20], tradable=[0, 0, 1, 0, 1])
     ledger = play(market, [1, 1, -1, -1], fee=0)
     assert ledger.holdings[:, 0].tolist() == [0, 10, 10, 0]
     assert ledger.equity.tolist() == [100, 100, 100, 200]
@@ -139,7 +139,7 @@ def test_fills_sum_to_holdings_and_nothing_goes_negative(action, rule):
     ledger = play(market, actions, action=action, unaffordable=rule, initial_cash=1e6)
     np.testing.assert_allclose(ledger.fills.cumsum(0), ledger.holdings, atol=1e-7)
     assert min(ledger.holdings.min(), ledger.cash.min()) >= 0
-    assert ledger.fees == pytest.approx(0.003 * (abs(ledger.fills) * ledger.open).sum(1))
+    assert ledger.fees == pytest.approx(0.003 * (abs(ledger.fills) * ledger.prices).sum(1))
     assert ledger.position_changes > 500
 
 
@@ -162,6 +162,7 @@ def test_an_episode_must_lie_inside_the_market(rows):
 def test_equal_weight_over_the_papers_test_period(shared_data):
     candles = load_candles(shared_data / "binance-5m-2022")
     rows = candles.rows("2022-05-01", "2022-06-28")
-    (ledger,) = backtest(equal_weight(MarketSettings()), from_candles(candles), [rows])
+    policy = equal_weight(MarketSettings(liquidity="unlimited"))
+    (ledger,) = backtest(policy, from_candles(candles), [rows])
     assert round(100 * (ledger.equity[-1] / 1e6 - 1), 2) == -49.27
     assert ledger.position_changes == 0

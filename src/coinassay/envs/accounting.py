@@ -388,19 +388,18 @@ def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, r
     """Pay the bar's funding, or liquidate if every position at its worst would breach the margin."""
     slots, surplus = books.coins.shape[1], books.cash[book]
     for slot in range(slots):
-        if held := books.holdings[book, slot]:
-            coin = books.coins[book, slot]
-            value = held * _worst(prices, row, coin, held)
-            owed = max(held * prices.close[row, coin] * prices.funding[row, coin], 0.0)
-            surplus += value - abs(value) * rules.maintenance_margin - owed
+        if books.holdings[book, slot]:
+            value = books.holdings[book, slot] * _worst(prices, books, book, slot, row)
+            surplus += value - abs(value) * rules.maintenance_margin
+            surplus -= max(_funding(prices, books, book, slot, row), 0.0)
     books.liquidated[book] = surplus <= 0
     for slot in range(slots):
-        coin, held = books.coins[book, slot], books.holdings[book, slot]
+        held = books.holdings[book, slot]
         if held and books.liquidated[book]:
-            worst = _worst(prices, row, coin, held)
+            worst = _worst(prices, books, book, slot, row)
             _book(books, tape, book, slot, row, -held, worst, worst, rules.liquidation_fee)
         elif held:
-            owed = held * prices.close[row, coin] * prices.funding[row, coin]
+            owed = _funding(prices, books, book, slot, row)
             books.cash[book] -= owed
             books.flows[book, slot] -= owed
             if tape.totals.shape[1]:
@@ -410,8 +409,15 @@ def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, r
 
 
 @_helper
-def _worst(prices: Prices, row: int, coin: int, held: float) -> float:
-    return prices.low[row, coin] if held > 0 else prices.high[row, coin]
+def _worst(prices: Prices, books: Books, book: int, slot: int, row: int) -> float:
+    coin = books.coins[book, slot]
+    return prices.low[row, coin] if books.holdings[book, slot] > 0 else prices.high[row, coin]
+
+
+@_helper
+def _funding(prices: Prices, books: Books, book: int, slot: int, row: int) -> float:
+    coin = books.coins[book, slot]
+    return books.holdings[book, slot] * prices.close[row, coin] * prices.funding[row, coin]
 
 
 @_helper

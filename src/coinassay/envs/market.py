@@ -113,7 +113,6 @@ def build_market(
     universe: UniverseSettings | None = None,
 ) -> Market:
     """Put candles, their features, their costs and the risk rule side by side."""
-    funding = _funding(candles, settings)
     trading, member = listings.trades(candles), members(candles, settings, universe)
     ended = ~previous(members(candles, settings), False) | listings.first_bars(candles)
     half_spread, impact = costs.estimate(candles)
@@ -127,7 +126,7 @@ def build_market(
         calm_bars=_calm_bars(ended | ~previous(member, False)),
         half_spread=half_spread,
         impact=impact,
-        funding=funding,
+        funding=_funding(candles, settings),
         halted=_halted(candles, settings),
         features=features.values,
         feature_names=features.names,

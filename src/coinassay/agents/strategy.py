@@ -1,0 +1,273 @@
+"""The one seam for strategies: `train` gives a `Trained`, which trades, saves and loads."""
+
+import hashlib
+import json
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from safetensors import SafetensorError
+
+from coinassay.agents.settings import AgentSettings
+from coinassay.agents.strategy_settings import StrategySettings
+from coinassay.data import Candles
+from coinassay.data.features import Features, FeatureSettings, Scaler, compute_features
+from coinassay.data.universe import UniverseSettings
+from coinassay.envs import Ledger, Market, MarketSettings, backtest, build_market, costs
+from coinassay.envs.market import members
+from coinassay.errors import InputError
+from coinassay.files import atomic_write, moved_along
+from coinassay.settings import Settings
+
+FORMAT_VERSION = 2
+DESCRIPTION_FILE = "agent.json"
+PATHS_FILE = "paths.json"  # apart, so that an agent's hash is the same wherever its files are
+
+# Imported when used, since each has libraries of its own.
+KINDS = {
+    "agent": "coinassay.agents.agent:Agent",
+    "function": "coinassay.agents.rules:Rule",
+    "estimator": "coinassay.agents.estimators:Estimator",
+    "algorithm": "coinassay.agents.stock:Stock",
+    "class": "coinassay.agents.custom:Custom",
+    "committee": "coinassay.agents.committee:Committee",
+}
+_SCALER_ARRAYS = [field.name for field in fields(Scaler) if field.name != "names"]
+
+
+class Recipe(Settings):
+    """Every setting that a fit depends on."""
+
+    features: FeatureSettings = FeatureSettings()
+    market: MarketSettings = MarketSettings()
+    universe: UniverseSettings = UniverseSettings()
+    agent: AgentSettings = AgentSettings()
+    strategy: StrategySettings | None = None
+
+    @property
+    def kind(self) -> str:
+        """A key of `KINDS`."""
+        return self.strategy.kind if self.strategy else "agent"
+
+    @property
+    def fitted(self) -> bool:
+        return self.strategy is None or self.strategy.fitted
+
+    @property
+    def joint(self) -> bool:
+        """Whether one network sees every coin, so that it can trade no other."""
+        if self.strategy:
+            return self.kind == "algorithm" and self.strategy.parameters.get("network") == "joint"
+        return self.agent.network == "joint"
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.features.columns if self.fitted else ()
+
+    def warmup_bars(self, bar: timedelta) -> int:
+        """The bars that pass before the first on which an order can fill."""
+        return max(self.features.warmup_bars if self.fitted else 1, self.universe.history_bars(bar))
+
+    def history_bars(self, bar: timedelta) -> int:
+        """The earlier bars on which a decision and its costs depend."""
+        silence = self.market.silence_bars(bar)
+        return max(self.warmup_bars(bar), costs.window_bars(bar) + 3, silence + 1)
+
+    def build_market(self, candles: Candles) -> Market:
+        return market_for(candles, [self])[0]
+
+
+def market_for(candles: Candles, recipes: Iterable[Recipe]) -> tuple[Market, Features]:
+    """One market, and its features, for recipes that differ only in what a search may vary."""
+    first, *others = recipes
+    member = members(candles, first.market, first.universe)
+    features = Features((), np.empty((*member.shape, 0), np.float32), 0, False)
+    for recipe in (first, *others):
+        if set(recipe.feature_names) - set(features.names):
+            features = _joined(features, compute_features(candles, recipe.features, member))
+    return build_market(candles, features, first.market, first.universe), features
+
+
+def _joined(known: Features, more: Features) -> Features:
+    if not known.names:
+        return more
+    new = [column for column, name in enumerate(more.names) if name not in known.names]
+    return Features(
+        known.names + tuple(more.names[column] for column in new),
+        np.concatenate([known.values, more.values[:, :, new]], axis=2),
+        max(known.lookback_bars, more.lookback_bars),
+        known.has_price_levels or more.has_price_levels,
+    )
+
+
+class Checkpoint(NamedTuple):
+    """A point on a learning curve."""
+
+    done: float  # the share of the training
+    reward: float  # the mean in training since the last point
+    snapshot: "Trained | None"
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A fitted strategy. A subclass is an `envs.Policy` or an `envs.Planner`.
+
+    It gives `fit`, `files` and `from_files`. Nothing that it stores may be a pickle.
+    """
+
+    recipe: Recipe
+    scaler: Scaler
+    _: KW_ONLY
+    symbols: tuple[str, ...] = ()
+    precision: str = "float32"  # of its training
+    curve: tuple[Checkpoint, ...] = ()  # not stored
+
+    @classmethod
+    def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Trained":
+        """Learn from the rows in `ranges` alone."""
+        raise NotImplementedError
+
+    def files(self) -> dict[str, bytes]:
+        """What it learned, by file name."""
+        return {}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
+        """The inverse of `files`. `common` holds the fields of this base class."""
+        return cls(**common)
+
+    def audited(self, market: Market, rows: range, thorough: bool = True) -> Self:
+        """Itself, once it is checked that its trading on `rows` does not read the future."""
+        return self
+
+    @property
+    def kind(self) -> str:
+        return self.recipe.kind
+
+    @property
+    def settings(self) -> MarketSettings:
+        return self.recipe.market
+
+    def history_bars(self, bar: timedelta) -> int | None:
+        """The closed bars that a decision needs; None for all since its run's first."""
+        return self.recipe.history_bars(bar)
+
+    def build_market(self, candles: Candles) -> Market:
+        return self.recipe.build_market(candles)
+
+    def trade(self, market: Market, episodes: Sequence[range]) -> list[Ledger]:
+        """`backtest`, on a market that may hold more features than its own."""
+        return backtest(self, market.showing(self.recipe.feature_names), episodes)  # type: ignore[arg-type]
+
+    def over(self, symbols: tuple[str, ...]) -> Self:
+        """The same strategy on these coins, with the stake in each that it learned with."""
+        if symbols == self.symbols:
+            return self
+        breadth = min(len(self.symbols), self.recipe.universe.top or len(self.symbols))
+        market = self.settings.model_copy(update={"max_weight": self.settings.weight_limit(breadth)})
+        return replace(
+            self,
+            recipe=self.recipe.model_copy(update={"market": market}),
+            scaler=self.scaler.over(self.symbols, symbols),
+            symbols=symbols,
+        )
+
+    def with_paths(self, change: Callable[[str, Path], Path]) -> Self:
+        """The same strategy, reading its input files elsewhere."""
+        return replace(self, recipe=self.recipe.with_paths(change))._holding(self.contents)
+
+    @cached_property
+    def contents(self) -> dict[str, bytes]:
+        """Its stored files. They hold no path."""
+        files = self.files()
+        nameless = self.recipe.with_paths(lambda name, _: Path(name))
+        description = {
+            "format_version": FORMAT_VERSION,
+            "kind": self.kind,
+            "files": list(files),
+            "symbols": self.symbols,
+            "precision": self.precision,
+            "recipe": nameless.model_dump(mode="json"),
+            "inputs": self.scaler.names,
+            "scaler": {name: getattr(self.scaler, name).tolist() for name in _SCALER_ARRAYS},
+        }
+        return files | {DESCRIPTION_FILE: json.dumps(description, indent=1).encode()}
+
+    def _holding(self, contents: dict[str, bytes]) -> Self:
+        vars(self)["contents"] = contents  # so that the hash is of the very bytes that were read
+        return self
+
+    def digest(self) -> str:
+        """A SHA-256 of `contents`."""
+        return hashlib.sha256(b"".join(self.contents.values())).hexdigest()
+
+    def save(self, folder: Path | str) -> None:
+        contents, home = dict(self.contents), Path(folder).resolve()
+        if paths := self.recipe.paths():
+            places = {name: str(path) for name, path in {**paths, "home": home}.items()}
+            contents = {PATHS_FILE: json.dumps(places, indent=1).encode(), **contents}
+        for name, content in contents.items():
+            with atomic_write(home / name) as file:
+                file.write(content)
+
+    @staticmethod
+    def load(folder: Path | str) -> "Trained":
+        """Read a strategy of any kind. Nothing is unpickled."""
+        home = Path(folder).expanduser().resolve()
+        try:
+            trained = restore(lambda name: (home / name).read_bytes())
+            if not (home / PATHS_FILE).exists():
+                return trained
+            places = {k: Path(v) for k, v in json.loads((home / PATHS_FILE).read_bytes()).items()}
+            return trained.with_paths(lambda name, _: moved_along(places[name], places["home"], home))
+        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+            raise InputError(
+                f"{folder} holds no readable agent ({error}). Give the `agent` folder of a "
+                "finished run."
+            ) from error
+
+
+def restore(read: Callable[[str], bytes]) -> Trained:
+    """A strategy from its `contents`, which `read` gives by name."""
+    text = read(DESCRIPTION_FILE)
+    description = json.loads(text)
+    if description["format_version"] > FORMAT_VERSION:
+        raise ValueError("a newer coinassay wrote it, so upgrade")
+    if description["format_version"] == 1:
+        description |= {"kind": "agent", "files": ["weights.safetensors"]}
+        description["recipe"]["market"]["liquidity"] = "unlimited"
+    names = description["files"]
+    if any(PurePosixPath(name).is_absolute() or ".." in name for name in names):
+        raise ValueError("it names a file outside its folder")
+    blank, files = Scaler.blind(1), {name: read(name) for name in names}
+    arrays = {
+        name: np.array(description["scaler"][name], dtype=getattr(blank, name).dtype)
+        for name in _SCALER_ARRAYS
+    }
+    trained = pkgutil.resolve_name(KINDS[description["kind"]]).from_files(
+        files,
+        recipe=Recipe.model_validate(description["recipe"]),
+        scaler=Scaler(tuple(description["inputs"]), **arrays),
+        symbols=tuple(description["symbols"]),
+        precision=description["precision"],
+    )
+    return trained._holding(files | {DESCRIPTION_FILE: text})
+
+
+def train(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> Trained:
+    """Fit the recipe's strategy on `ranges`. The same arguments give the same result."""
+    bars = len(market.close)
+    inside = all(rows.step == 1 and 1 <= rows.start <= rows.stop <= bars for rows in ranges)
+    if recipe.fitted and not (inside and max(map(len, ranges), default=0) >= 2):
+        raise InputError(
+            f"Cannot train on {list(ranges)}. Give ranges of at least two consecutive rows, after "
+            f"the features' warm-up and within the market's {bars:,} bars."
+        )
+    kind = pkgutil.resolve_name(KINDS[recipe.kind])
+    trained = kind.fit(market.showing(recipe.feature_names), ranges, recipe, seed)
+    return replace(trained, symbols=market.candles.symbols)
