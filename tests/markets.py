@@ -28,7 +28,9 @@ def candles_by_hand(close, open=None, high=None, low=None, volume=1e12, funding=
 
     def table(values, default):
         values = default if values is None else np.array(values, dtype=float)
-        return np.broadcast_to(values.reshape(len(close), -1) if values.ndim else values, close.shape)
+        return np.broadcast_to(
+            values.reshape(len(close), -1) if values.ndim else values, close.shape
+        )
 
     open = np.where(traded, table(open, close), close)
     return Candles(

@@ -1,14 +1,19 @@
-"""Policies that trade: PPO, TD3 and SAC agents, and baselines. Only training loads torch."""
+"""Strategies that trade: the built-in agents, users' own, committees and baselines."""
 
 from coinassay.agents.agent import Agent
 from coinassay.agents.baselines import cash, equal_weight, passive
-from coinassay.agents.settings import AgentSettings, Recipe, default_space
-from coinassay.agents.training import train
+from coinassay.agents.committee import Committee
+from coinassay.agents.settings import AgentSettings, default_space
+from coinassay.agents.strategy import Recipe, Trained, train
+from coinassay.agents.strategy_settings import StrategySettings
 
 __all__ = [
     "Agent",
     "AgentSettings",
+    "Committee",
     "Recipe",
+    "StrategySettings",
+    "Trained",
     "cash",
     "default_space",
     "equal_weight",

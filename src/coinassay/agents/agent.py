@@ -1,43 +1,35 @@
-"""A trained agent: it acts without torch, and is stored as safetensors and JSON."""
+"""The built-in agent once trained: it acts without torch, and is stored as safetensors."""
 
-import hashlib
-import json
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
 from numba import njit
 
-from coinassay.agents.settings import Recipe
-from coinassay.data.features import Scaler
-from coinassay.envs import MarketSettings
+from coinassay.agents.strategy import Recipe, Trained
+from coinassay.envs import Market
 from coinassay.envs.observation import split_by_coin
 from coinassay.errors import InputError
-from coinassay.files import atomic_write
 
-FORMAT_VERSION = 1
-DESCRIPTION_FILE = "agent.json"
 WEIGHTS_FILE = "weights.safetensors"
 LAYERS = ("hidden1", "hidden2", "output")
-_SCALER_ARRAYS = [field.name for field in fields(Scaler) if field.name != "names"]
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
-    """The deterministic actor, with everything needed to give it the inputs it learned on."""
+class Agent(Trained):
+    """The deterministic actor of PPO, TD3 or SAC. It always acts in float32."""
 
-    recipe: Recipe
-    scaler: Scaler
     weights: dict[str, np.ndarray]  # "<layer>.weight" is (outputs, inputs); and "<layer>.bias"
-    precision: str = "float32"  # of its training; it always acts in float32
-    symbols: tuple[str, ...] = ()
 
-    @property
-    def settings(self) -> MarketSettings:
-        return self.recipe.market
+    @classmethod
+    def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Agent":
+        from coinassay.agents.training import fit_agent
+
+        return fit_agent(market, ranges, recipe, seed)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         """Map (portfolios, size) observations to (portfolios, coins) actions in [−1, 1]."""
@@ -55,60 +47,14 @@ class Agent:
         parts = ((self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]) for name in LAYERS)
         return tuple(np.column_stack(part).astype(np.float32, order="C") for part in parts)
 
-    def named(self, symbols: tuple[str, ...]) -> "Agent":
-        """The same agent, knowing which coins it trades."""
-        return replace(self, symbols=tuple(symbols))
-
-    def digest(self) -> str:
-        """A SHA-256 of the two files that `save` writes."""
-        return hashlib.sha256(b"".join(self._files().values())).hexdigest()
-
-    def save(self, folder: Path | str) -> None:
-        for name, contents in self._files().items():
-            with atomic_write(Path(folder) / name) as file:
-                file.write(contents)
-
-    def _files(self) -> dict[str, bytes]:
-        description = {
-            "format_version": FORMAT_VERSION,
-            "symbols": self.symbols,
-            "precision": self.precision,
-            "recipe": self.recipe.model_dump(mode="json"),
-            "inputs": self.scaler.names,
-            "scaler": {name: getattr(self.scaler, name).tolist() for name in _SCALER_ARRAYS},
-        }
-        return {
-            WEIGHTS_FILE: safetensors.numpy.save(self.weights),
-            DESCRIPTION_FILE: json.dumps(description, indent=1).encode(),
-        }
+    def files(self) -> dict[str, bytes]:
+        return {WEIGHTS_FILE: safetensors.numpy.save(self.weights)}
 
     @classmethod
-    def load(cls, folder: Path | str) -> "Agent":
-        """Read an agent. Nothing is unpickled, and no code runs."""
-        folder = Path(folder)
-        try:
-            description = json.loads((folder / DESCRIPTION_FILE).read_bytes())
-            if description["format_version"] > FORMAT_VERSION:
-                raise ValueError("a newer coinassay wrote it, so upgrade")
-            blank = Scaler.blind(1)
-            arrays = {
-                name: np.array(description["scaler"][name], dtype=getattr(blank, name).dtype)
-                for name in _SCALER_ARRAYS
-            }
-            agent = cls(
-                recipe=Recipe.model_validate(description["recipe"]),
-                scaler=Scaler(tuple(description["inputs"]), **arrays),
-                weights=safetensors.numpy.load((folder / WEIGHTS_FILE).read_bytes()),
-                precision=description["precision"],
-                symbols=tuple(description["symbols"]),
-            )
-            if any(len(a) + 1 != b.shape[1] for a, b in pairwise(agent._layers)):
-                raise ValueError("its layers do not fit one another")
-        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-            raise InputError(
-                f"{folder} holds no readable agent ({error}). Give the `agent` folder of a "
-                "finished run."
-            ) from error
+    def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
+        agent = cls(weights=safetensors.numpy.load(files[WEIGHTS_FILE]), **common)
+        if any(len(a) + 1 != b.shape[1] for a, b in pairwise(agent._layers)):
+            raise ValueError("its layers do not fit one another")
         return agent
 
 

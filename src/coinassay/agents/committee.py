@@ -28,7 +28,9 @@ class Committee(Trained):
         if len(members) == 1:
             return first
         interval = math.gcd(*(member.settings.decision_bars for member in members))
-        market = first.settings.model_copy(update={"decision_bars": interval, "unaffordable": "scale"})
+        market = first.settings.model_copy(
+            update={"decision_bars": interval, "unaffordable": "scale"}
+        )
         return Committee(
             first.recipe.model_copy(update={"market": market}),
             Scaler.blind(len(first.symbols)),

@@ -1,11 +1,9 @@
-"""The [agent] section, and the recipe that says all there is to say about a fit."""
+"""The [agent] section."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from coinassay.data.features import FeatureSettings
-from coinassay.envs import MarketSettings
 from coinassay.settings import Settings
 
 DEFAULT_TRANSITIONS = 1_000_000
@@ -60,14 +58,6 @@ class AgentSettings(Settings):
         if self.steps is None:
             return DEFAULT_TRANSITIONS
         return self.steps * (coins if self.network == "shared" else 1)
-
-
-class Recipe(Settings):
-    """Every setting that a trained agent depends on."""
-
-    features: FeatureSettings = FeatureSettings()
-    market: MarketSettings = MarketSettings()
-    agent: AgentSettings = AgentSettings()
 
 
 def default_space(algorithm: str) -> dict[str, list[Any]]:

@@ -169,7 +169,9 @@ class Trained:
         if symbols == self.symbols:
             return self
         breadth = min(len(self.symbols), self.recipe.universe.top or len(self.symbols))
-        market = self.settings.model_copy(update={"max_weight": self.settings.weight_limit(breadth)})
+        market = self.settings.model_copy(
+            update={"max_weight": self.settings.weight_limit(breadth)}
+        )
         return replace(
             self,
             recipe=self.recipe.model_copy(update={"market": market}),
@@ -224,7 +226,9 @@ class Trained:
             if not (home / PATHS_FILE).exists():
                 return trained
             places = {k: Path(v) for k, v in json.loads((home / PATHS_FILE).read_bytes()).items()}
-            return trained.with_paths(lambda name, _: moved_along(places[name], places["home"], home))
+            return trained.with_paths(
+                lambda name, _: moved_along(places[name], places["home"], home)
+            )
         except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
             raise InputError(
                 f"{folder} holds no readable agent ({error}). Give the `agent` folder of a "

@@ -5,24 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from coinassay.agents.agent import LAYERS, Agent
-from coinassay.agents.settings import Recipe
+from coinassay.agents.strategy import Recipe
 from coinassay.data.features import Scaler
 from coinassay.envs import Market
-from coinassay.errors import DivergedError, InputError
+from coinassay.errors import DivergedError
 
 
-def train(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> Agent:
+def fit_agent(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> Agent:
     """Fit the scaler and the agent on `ranges`. The same arguments give the same agent."""
     from coinassay.agents.learning import learn
     from coinassay.agents.learning.vec_env import MarketVecEnv
 
-    bars = len(market.close)
-    inside = all(rows.step == 1 and 1 <= rows.start <= rows.stop <= bars for rows in ranges)
-    if not inside or max(map(len, ranges), default=0) < 2:
-        raise InputError(
-            f"Cannot train on {list(ranges)}. Give ranges of at least two consecutive rows, after "
-            f"the features' warm-up and within the market's {bars:,} bars."
-        )
     scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
     market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
     env = MarketVecEnv(market, ranges, recipe, scaler, market_seed)

@@ -15,7 +15,9 @@ def previous(values: np.ndarray, first: float | bool) -> np.ndarray:
 
 def trades(candles: Candles) -> np.ndarray:
     """The bars with volume or movement. Exchanges write the others, but nobody traded on them."""
-    moved = (candles.high > candles.low) | (abs(candles.close - previous(candles.close, np.nan)) > 0)
+    moved = (candles.high > candles.low) | (
+        abs(candles.close - previous(candles.close, np.nan)) > 0
+    )
     return candles.traded & ((candles.volume > 0) | moved)
 
 

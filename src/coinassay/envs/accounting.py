@@ -192,7 +192,9 @@ def _target(rules: Rules, action: float, held: float, equity: float) -> float:
 def _order(prices: Prices, books: Books, book: int, slot: int, held: float, target: float) -> None:
     kept = min(max(target, min(held, 0.0)), max(held, 0.0))
     member = prices.member[books.row[book], books.coins[book, slot]]
-    books.closing[book, slot] = -books.holdings[book, slot] * abs(held - kept) / max(abs(held), TINY)
+    books.closing[book, slot] = (
+        -books.holdings[book, slot] * abs(held - kept) / max(abs(held), TINY)
+    )
     if kept == 0:  # exactly, so that rounding leaves no dust
         books.closing[book, slot] = -books.holdings[book, slot]
     books.opening[book, slot] = (target - kept) * member
@@ -272,7 +274,9 @@ def _fill(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row
             open_, held = prices.open[row, coin], abs(books.holdings[book, slot])
             price, moved = _price(prices, rules, row, coin, amount, abs(amount) * open_ + value)
             size = min(_accepted(prices, rules, row, coin, abs(amount), price, 1e-4), held)
-            _trade(prices, rules, books, tape, book, slot, row, np.sign(amount) * size, price, moved)
+            _trade(
+                prices, rules, books, tape, book, slot, row, np.sign(amount) * size, price, moved
+            )
             books.closing[book, slot] = size * open_  # a flip is one order, with one impact
     budget = _room(prices, rules, books, book, row) / (1 + rules.leverage * rules.fee)
     shrink = 1.0 if rules.skip_unaffordable else min(budget / wanted, 1.0)
@@ -281,7 +285,9 @@ def _fill(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row
         coin, order = books.coins[book, slot], books.opening[book, slot]
         if order:
             value = abs(order) * shrink
-            price, moved = _price(prices, rules, row, coin, order, value + books.closing[book, slot])
+            price, moved = _price(
+                prices, rules, row, coin, order, value + books.closing[book, slot]
+            )
             unit = max(price, prices.open[row, coin], TINY)
             size = _accepted(prices, rules, row, coin, value / unit, price, 0.0)
             if rules.skip_unaffordable and spent + size * unit > budget:

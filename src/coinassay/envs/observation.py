@@ -23,7 +23,9 @@ def cash_input(settings: MarketSettings) -> str:
 
 def position_inputs(settings: MarketSettings) -> tuple[str, ...]:
     """The names of the numbers with which each coin's block starts."""
-    return ("coins_per_initial_cash", "close") if settings.state == "paper" else ("value_per_equity",)
+    return (
+        ("coins_per_initial_cash", "close") if settings.state == "paper" else ("value_per_equity",)
+    )
 
 
 class View(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
-from coinassay.agents.settings import Recipe
+from coinassay.agents.strategy import Recipe
 from coinassay.data.features import Scaler
 from coinassay.data.features.scaler import log_returns, sample_rows
 from coinassay.envs import Market, Simulator
