@@ -79,3 +79,20 @@ def resampled(candles, factor):
         close=whole.close[factor - 1 :: factor],
         volume=whole.volume.reshape(shape).sum(axis=1),
     )
+
+
+def ended(candles, row, stop=None, coin=0):
+    """The coin has no bars in [row, stop), as `join` fills such a gap."""
+    rows, last = slice(row, stop), candles.close[row - 1, coin]
+    arrays = {name: getattr(candles, name).copy() for name in (*PRICES, "volume", "traded")}
+    for name, array in arrays.items():
+        array[rows, coin] = last if name in PRICES else 0
+    return replace(candles, **arrays)
+
+
+def redenominated(candles, row, factor, halt_bars=3, coin=0):
+    """After a halt, the coin's prices are `factor` times what they would have been."""
+    scale = np.ones(candles.close.shape)
+    scale[row:, coin] = factor
+    scaled = replace(repriced(candles, lambda p: p * scale), volume=candles.volume / scale)
+    return ended(scaled, row - halt_bars, row, coin)

@@ -7,7 +7,7 @@ def test_import_then_check(coinassay, tmp_path):
     bars[144:].to_csv(tmp_path / "ETHUSDT.csv")
     imported = coinassay("data", "import", *tmp_path.glob("*.csv"), "--out", tmp_path / "store")
     assert "BTCUSDT: 285 bars of 5m, 2025-01-01 to 2025-01-01 23:55" in imported.stdout
-    checked = " ".join(coinassay("data", "check", tmp_path / "store").stdout.split())
+    checked = " ".join(coinassay("data", "check", tmp_path / "store", "--all").stdout.split())
     assert "BTCUSDT 2025-01-01 2025-01-01 23:55 98.95% 1 0 0" in checked
     assert "BTCUSDT misses 3 bars in 1 gap (the longest, of 3, from 2025-01-01 08:20)" in checked
     assert "ETHUSDT starts 144 bars late, at 2025-01-01 12:00" in checked

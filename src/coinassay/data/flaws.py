@@ -20,7 +20,6 @@ from coinassay.errors import InputError
 PROOF = 6.5  # standard errors, which chance passes once in 25 billion tries
 PROOF_BITS = 40  # the same for a straight line: odds of one in 2^40
 SHORTEST_STRETCH = 64  # bars
-NAMED_COINS = 5
 
 # The least agreement of signs (from -1 to 1) that counts as each flaw.
 TRAILING_OPENS = 0.08  # Heikin-Ashi: 1 as drawn, and about 0.12 when resampled twelvefold
@@ -83,11 +82,11 @@ def flaws(candles: Candles) -> list[str]:
     ]
 
 
-def named(coins: Sequence[str]) -> str:
+def named(coins: Sequence[str], most: int = 5) -> str:
     """The first few coins, and how many more there are."""
-    names = list(coins[:NAMED_COINS])
-    if len(coins) > NAMED_COINS:
-        names.append(f"{len(coins) - NAMED_COINS:,} more")
+    names = list(coins[:most])
+    if len(coins) > most:
+        names.append(f"{len(coins) - most:,} more")
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 

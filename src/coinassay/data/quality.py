@@ -1,16 +1,23 @@
-"""The health of each coin's candles."""
+"""The health of each coin's candles, and what a run does about each fault."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from coinassay.data.candles import Candles
+from coinassay.data.flaws import named
+from coinassay.data.listings import first_bars, trades
 from coinassay.data.naming import time_name
 
 FLAT_BARS = 12
 OUTLIER_MOVE = 0.2  # a log return
 OUTLIER_MULTIPLE = 20
+SURVIVAL_SPAN = pd.Timedelta(days=365)  # in less time, it is no surprise that no coin ends
+
+_END = "a position is cashed out at a loss once the silence is long enough"
+_NO_VOLUME = "so the impact of orders is not modelled and large ones fill too well"
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,7 @@ class CoinHealth:
 
     symbol: str
     first: pd.Timestamp | None  # the open of its first bar
-    last: pd.Timestamp | None
+    last: pd.Timestamp | None  # of its last bar with a trade
     bars: int
     coverage: float  # its share of the bars on the common grid
     late_bars: int  # on the grid before its first bar
@@ -31,6 +38,8 @@ class CoinHealth:
     longest_flat_bars: int  # in a row, with every price at the previous close
     outliers: int  # bars that reach far from the previous close, see `health`
     worst_outlier: pd.Timestamp | None
+    breaks: tuple[pd.Timestamp, ...]  # where it resumes as a new coin
+    has_volume: bool
 
     @property
     def notes(self) -> list[str]:
@@ -38,19 +47,24 @@ class CoinHealth:
         if not self.bars:
             return [f"{self.symbol} has no bars in this period and cannot be traded."]
         sentences = [
+            *(
+                f"resumes at a very different price at {time_name(time)}, as a new coin"
+                for time in self.breaks
+            ),
             self.late_bars
-            and f"starts {self.late_bars:,} bars late, at {time_name(self.first)}, and cannot be "
-            "traded before that",
+            and f"starts {_count(self.late_bars, 'bar')} late, at {time_name(self.first)}, and "
+            "cannot be traded until that bar has closed",
             self.gaps
             and f"misses {_count(self.missing_bars, 'bar')} in {_count(self.gaps, 'gap')} (the "
             f"longest, of {self.longest_gap_bars:,}, from {time_name(self.longest_gap_start)}), "
-            "where it cannot be traded and is valued at its last close",
+            "where it cannot be traded",
             self.ended_early_bars
-            and f"ends {self.ended_early_bars:,} bars early, at {time_name(self.last)}, after "
-            "which it cannot be traded and is valued at its last close",
+            and f"ends {_count(self.ended_early_bars, 'bar')} early, at {time_name(self.last)}; "
+            f"{_END}",
+            not self.has_volume and f"has no volume, {_NO_VOLUME}",
             self.longest_flat_bars >= FLAT_BARS
-            and f"does not move for {self.longest_flat_bars:,} bars in a row, which may be an "
-            "outage that its source filled in",
+            and f"does not move for {self.longest_flat_bars:,} bars in a row; those without "
+            "volume cannot be traded",
             self.outliers
             and f"has {_count(self.outliers, 'outlier')} (the largest at "
             f"{time_name(self.worst_outlier)}), kept as given",
@@ -59,12 +73,64 @@ class CoinHealth:
 
 
 def health(candles: Candles) -> list[CoinHealth]:
-    """Each coin's coverage, gaps, flat runs and outliers.
+    """Each coin's coverage, gaps, breaks, flat runs and outliers.
 
     An outlier is a bar whose high or low is further from the previous close than a log return of
     0.2, and than 20 times the median of that distance.
     """
-    return [_coin_health(candles, coin) for coin in range(len(candles.symbols))]
+    active, births = trades(candles), first_bars(candles)
+    return [
+        _coin_health(candles.of([coin]), active[:, coin], births[:, coin])
+        for coin in range(len(candles.symbols))
+    ]
+
+
+def notes(candles: Candles) -> list[str]:
+    """A sentence on each kind of fault, the gravest first, however many coins have it."""
+    coins = health(candles)
+    listed = [coin for coin in coins if coin.bars]
+    sentences = [
+        _about(
+            listed,
+            lambda coin: len(coin.breaks),
+            "Trading resumes at a very different price in {}; from then on it is a new coin.",
+            lambda coin: ", ".join(map(time_name, coin.breaks)),
+        ),
+        _about(
+            listed,
+            lambda coin: coin.ended_early_bars,
+            f"Trading ends early in {{}}; {_END}.",
+            lambda coin: time_name(coin.last),
+        ),
+        _survivors(listed, candles),
+        _about(listed, lambda c: not c.has_volume, f"There is no volume for {{}}, {_NO_VOLUME}."),
+        _about(coins, lambda c: not c.bars, "There are no bars of {} in this period."),
+        _about(
+            listed,
+            lambda coin: coin.missing_bars,
+            "Bars are missing, and cannot be traded, in {}.",
+            lambda coin: f"{coin.missing_bars:,}",
+        ),
+        _about(
+            listed,
+            lambda coin: coin.longest_flat_bars * (coin.longest_flat_bars >= FLAT_BARS),
+            "The price stands still in {}; a still bar without volume cannot be traded.",
+            lambda coin: _count(coin.longest_flat_bars, "bar"),
+        ),
+        _about(
+            listed,
+            lambda coin: coin.outliers,
+            "Outliers are kept as given in {}.",
+            lambda coin: time_name(coin.worst_outlier),
+        ),
+        _about(
+            listed,
+            lambda coin: coin.late_bars,
+            "Trading starts late in {}; no order fills on a coin's first bar.",
+            lambda coin: time_name(coin.first),
+        ),
+    ]
+    return list(filter(None, sentences))
 
 
 def health_frame(candles: Candles) -> pd.DataFrame:
@@ -83,31 +149,59 @@ def health_frame(candles: Candles) -> pd.DataFrame:
     )
 
 
-def _coin_health(candles: Candles, coin: int) -> CoinHealth:
-    rows = np.flatnonzero(candles.traded[:, coin])
-    times = candles.times[rows]
+def _about(
+    coins: Sequence[CoinHealth],
+    severity: Callable[[CoinHealth], int],
+    sentence: str,
+    detail: Callable[[CoinHealth], str] | None = None,
+) -> str:
+    """The sentence with the worst coins filled in; empty if none has the fault."""
+    worst = sorted(filter(severity, coins), key=severity, reverse=True)
+    names = [f"{coin.symbol} ({detail(coin)})" if detail else coin.symbol for coin in worst]
+    return sentence.format(named(names, 3)) if names else ""
+
+
+def _survivors(coins: Sequence[CoinHealth], candles: Candles) -> str:
+    # A file that was saved a few days before the others is no delisting.
+    ended = any(c.breaks or c.ended_early_bars * candles.bar > SURVIVAL_SPAN / 12 for c in coins)
+    if ended or len(coins) < 2 or len(candles) * candles.bar < SURVIVAL_SPAN:
+        return ""
+    return (
+        "No coin is ever delisted, so these may be survivors, chosen with hindsight. That "
+        "flatters buying, above all after a fall; add the coins that died."
+    )
+
+
+def _coin_health(coin: Candles, active: np.ndarray, births: np.ndarray) -> CoinHealth:
+    # Exchanges go on writing flat bars without volume for a pair that has ended.
+    stop = len(active) - int(active[::-1].argmax())
+    rows = np.flatnonzero(coin.traded[:stop, 0])
+    times = coin.times[rows]
     gaps = np.diff(rows) - 1
-    previous = np.log(candles.close[rows[:-1], coin])
-    high, low = np.log(candles.high[rows[1:], coin]), np.log(candles.low[rows[1:], coin])
+    previous = np.log(coin.close[rows[:-1], 0])
+    high, low = np.log(coin.high[rows[1:], 0]), np.log(coin.low[rows[1:], 0])
     reach = np.maximum(high - previous, previous - low)
     moved = np.flatnonzero(np.r_[True, reach > 0, True])
+    reach[births[rows[1:]]] = 0
     usual = np.median(reach[reach > 0]) if reach.any() else 0
     outliers = np.count_nonzero(reach > max(OUTLIER_MOVE, OUTLIER_MULTIPLE * usual))
     return CoinHealth(
-        symbol=candles.symbols[coin],
+        symbol=coin.symbols[0],
         first=times[0] if len(rows) else None,
         last=times[-1] if len(rows) else None,
         bars=len(rows),
-        coverage=len(rows) / len(candles),
-        late_bars=int(rows[0]) if len(rows) else len(candles),
-        ended_early_bars=int(len(candles) - 1 - rows[-1]) if len(rows) else 0,
+        coverage=len(rows) / len(coin),
+        late_bars=int(rows[0]) if len(rows) else len(coin),
+        ended_early_bars=int(len(coin) - 1 - rows[-1]) if len(rows) else 0,
         gaps=int(np.count_nonzero(gaps)),
         missing_bars=int(gaps.sum()),
         longest_gap_bars=int(gaps.max(initial=0)),
-        longest_gap_start=times[gaps.argmax()] + candles.bar if gaps.any() else None,
+        longest_gap_start=times[gaps.argmax()] + coin.bar if gaps.any() else None,
         longest_flat_bars=int(np.diff(moved).max() - 1),
         outliers=int(outliers),
         worst_outlier=times[reach.argmax() + 1] if outliers else None,
+        breaks=tuple(coin.times[np.flatnonzero(births)[1:]]),
+        has_volume=bool((coin.volume > 0).any()),
     )
 
 
