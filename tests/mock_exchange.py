@@ -1,4 +1,5 @@
-"""An exchange on loopback that speaks Binance's API and archives, and OKX's fixed windows.
+"""An exchange on loopback that speaks Binance's API and archives, and the public APIs of OKX,
+Bybit, HTX, Gate and Hyperliquid, for spot pairs and perpetuals.
 
 with MockExchange({"BTC/USDT": made_up_bars("2024-01-01", 500)}, now=clock) as mock:
     Exchange("binance", url=mock.url, now=clock, sleep=...)  # or $COINASSAY_EXCHANGE_URL
@@ -7,6 +8,7 @@ with MockExchange({"BTC/USDT": made_up_bars("2024-01-01", 500)}, now=clock) as m
 import hashlib
 import io
 import json
+import re
 import threading
 import zipfile
 from collections import deque
@@ -32,20 +34,34 @@ def made_up_bars(start, count, bar="5min", seed=0):
     return pd.DataFrame(values, times, COLUMNS)
 
 
+def made_up_funding(start, count, interval="8h", seed=0):
+    """Rates indexed by the time of payment."""
+    rates = np.random.default_rng(seed).normal(1e-4, 2e-4, count).round(8)
+    times = pd.date_range(start, periods=count, freq=interval, tz="UTC", unit="ms")
+    return pd.Series(rates, times.rename("timestamp"), name="rate")
+
+
 class MockExchange:
     """Serves every bar that has opened by `now()`, so the open one too, with a wrong close.
 
-    `bars` maps pairs to frames of one timeframe; leave rows out for an outage. Each request for
-    candles takes the next of `faults`: None, an HTTP status, (status, Retry-After), "drop",
-    "cut", "html", "empty", "oldest", "newest", "corrupt", or a function to call first.
+    `bars` maps symbols to frames of one timeframe; leave rows out for an outage. A symbol like
+    "BTC/USDT:USDT" is a perpetual, and `funding` maps those to rates, served once they are paid.
+    Each request for candles or rates takes the next of `faults`: None, an HTTP status, (status,
+    Retry-After), a dict to answer with, "drop", "cut", "html", "empty", "oldest", "newest",
+    "corrupt", or a function to call first. As a proxy, it answers in the host's place.
     """
 
-    def __init__(self, bars, now=lambda: datetime.now(UTC), halted=(), delisted=()):
+    def __init__(self, bars, now=lambda: datetime.now(UTC), halted=(), delisted=(), funding=None):
         self.bars, self.now, self.halted, self.delisted = bars, now, halted, delisted
+        self.funding = funding or {}
+        self.kept_bars = None  # the API serves only this many of the newest, but for daily bars
+        self.files = {}  # the end of an archive's name: None if absent, a slice of its rows, bytes
+        self.listed_at_once = 1000
         self.faults = deque()
         self.blocked = False
+        self.waits = []  # for a client to note its sleeps in
         self.requests = []  # (path, query) of every request
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.exchange = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
 
@@ -59,110 +75,293 @@ class MockExchange:
 
     @property
     def candle_requests(self):
-        return [query for path, query in self.requests if _is_for_candles(path)]
+        return [query for path, query in self.requests if _is_for_history(path, query)]
 
     def answer(self, path, query, fault):
-        listed = [pair for pair in self.bars if pair not in self.delisted]
-        if path == "/api/v3/exchangeInfo":
-            return {"symbols": [self._binance_market(pair) for pair in listed]}
-        if path == "/api/v5/public/instruments":
-            return {"code": "0", "msg": "", "data": [self._okx_market(pair) for pair in listed]}
-        if path == "/api/v3/klines":
-            # Both ends are inclusive, and without an end it skips forward over gaps.
-            rows = self._rows(
-                query["symbol"], int(query["startTime"]), int(query.get("endTime", 2**62))
-            )
-            rows = _shortened(rows[: min(int(query.get("limit", 500)), 1000)], fault)
-            return [
-                [time, *map(str, values), time + 1, "0", 1, "0", "0", "0"] for time, *values in rows
-            ]
-        if path in ("/api/v5/market/candles", "/api/v5/market/history-candles"):
-            # Both ends are exclusive, and the newest bars come first.
-            rows = self._rows(query["instId"], int(query["before"]) + 1, int(query["after"]) - 1)
-            rows = _shortened(rows[-min(int(query["limit"]), 300) :], fault)
-            data = [[*map(str, row), "0", "0", "1"] for row in reversed(rows)]
-            return {"code": "0", "msg": "", "data": data}
-        if path.startswith("/data/spot/monthly/klines/"):
-            return self._archive(*path.split("/")[5:], fault)
+        if path == "/data.binance.vision":
+            return self._listing(query["prefix"], query.get("marker", ""))
+        if path.startswith("/data/"):
+            return self._archive(path, fault)
+        for api in (
+            self._binance,
+            self._okx,
+            self._bybit,
+            self._htx,
+            self._gate,
+            self._hyperliquid,
+        ):
+            if (answer := api(path, query, fault)) is not None:
+                return answer
         return None
 
-    def _rows(self, market, first, last):
-        plain = market.replace("-", "")
-        frame = next((f for pair, f in self.bars.items() if pair.replace("/", "") == plain), None)
+    def _listed(self, perpetual):
+        """(symbol, base, quote) of each market."""
+        return [
+            (symbol, *symbol.split(":")[0].split("/"))
+            for symbol in self.bars
+            if (":" in symbol) == perpetual and symbol not in self.delisted
+        ]
+
+    def _symbol(self, market, perpetual):
+        plain = re.sub(r"[-_/]|SWAP$", "", market.upper())
+        return next(
+            (s for s in self.bars if (":" in s) == perpetual and _pair(s) == plain), "unlisted"
+        )
+
+    def _rows(self, symbol, first, last, daily=False):
+        frame = self.bars.get(symbol)
         if frame is None:
             return []
+        if daily and self.kept_bars:
+            frame = frame.resample("1D").last().dropna()
         times = frame.index.as_unit("ms").asi8
-        now = int(self.now().timestamp() * 1000)
+        now, step = int(self.now().timestamp() * 1000), np.diff(times).min()
+        if self.kept_bars and not daily:
+            first = max(first, now - self.kept_bars * step)
         chosen = (times >= first) & (times <= min(last, now))
         values = frame[COLUMNS].to_numpy()[chosen]
-        still_open = times[chosen] + np.diff(times).min() > now
+        still_open = times[chosen] + step > now
         values[still_open, 3] = values[still_open, 0]
         return [
             [time, *row] for time, row in zip(times[chosen].tolist(), values.tolist(), strict=True)
         ]
 
-    def _archive(self, pair, timeframe, file, fault):
-        name = file.removesuffix(".CHECKSUM")
-        month = np.datetime64(name.removeprefix(f"{pair}-{timeframe}-").removesuffix(".zip"))
-        first, end = (int(m.astype("datetime64[ms]").astype(int)) for m in (month, month + 1))
-        rows = self._rows(pair, first, end - 1)
-        if not rows:
-            return None
-        unit = 1000 if month >= np.datetime64("2025-01") else 1  # microseconds from 2025
-        text = "".join(
-            ",".join(map(str, [t * unit, *row, 0, 0, 0, 0, 0, 0])) + "\n" for t, *row in rows
-        )
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w") as archive:
-            archive.writestr(zipfile.ZipInfo(name.replace(".zip", ".csv")), text)
-        if name != file:
-            return f"{hashlib.sha256(content.getvalue()).hexdigest()}  {name}\n".encode()
-        return content.getvalue() + (b"!" if fault == "corrupt" else b"")
+    def _rates(self, symbol, first, last):
+        """Stamped a few milliseconds late now and then, as Binance's are."""
+        if symbol not in self.funding:
+            return []
+        times = self.funding[symbol].index.as_unit("ms").asi8
+        rows = zip((times + times // 3_600_000 % 5).tolist(), self.funding[symbol], strict=True)
+        last = min(last, self.now().timestamp() * 1000)
+        return [(time, rate) for time, rate in rows if first <= time <= last]
 
-    def _binance_market(self, pair):
-        base, quote = pair.split("/")
-        return {
+    def _binance(self, path, query, fault):
+        perpetual = path.startswith("/fapi/")
+        if path in ("/api/v3/exchangeInfo", "/fapi/v1/exchangeInfo"):
+            return {"symbols": [self._binance_market(*names) for names in self._listed(perpetual)]}
+        if path not in ("/api/v3/klines", "/fapi/v1/klines", "/fapi/v1/fundingRate"):
+            return None
+        # Both ends are inclusive, and without an end it skips forward over gaps.
+        symbol, limit = self._symbol(query["symbol"], perpetual), int(query.get("limit", 500))
+        span = int(query["startTime"]), int(query.get("endTime", 2**62))
+        if path.endswith("fundingRate"):
+            rows = _shortened(self._rates(symbol, *span)[: min(limit, 1000)], fault)
+            return [
+                {"symbol": query["symbol"], "fundingTime": time, "fundingRate": str(rate)}
+                for time, rate in rows
+            ]
+        rows = self._rows(symbol, *span, query["interval"] == "1d")[: min(limit, 1000)]
+        return [
+            [time, *map(str, values), time + 1, "0", 1, "0", "0", "0"]
+            for time, *values in _shortened(rows, fault)
+        ]
+
+    def _binance_market(self, symbol, base, quote):
+        contract = {"contractType": "PERPETUAL", "marginAsset": quote} if ":" in symbol else {}
+        minimum = {"filterType": "NOTIONAL", "minNotional": "5"}
+        return contract | {
             "symbol": base + quote,
-            "status": "BREAK" if pair in self.halted else "TRADING",
+            "status": "BREAK" if symbol in self.halted else "TRADING",
             "baseAsset": base,
             "quoteAsset": quote,
             "orderTypes": ["LIMIT", "MARKET"],
-            "isSpotTradingAllowed": True,
+            "isSpotTradingAllowed": not contract,
             "filters": [
                 {"filterType": "PRICE_FILTER", "minPrice": "0.01", "tickSize": "0.01"},
                 {"filterType": "LOT_SIZE", "minQty": "0.00001", "stepSize": "0.00001"},
-                {"filterType": "NOTIONAL", "minNotional": "5"},
+                {"filterType": "MIN_NOTIONAL", "notional": "5"} if contract else minimum,
             ],
         }
 
-    def _okx_market(self, pair):
-        base, quote = pair.split("/")
-        return {
-            "instId": f"{base}-{quote}",
-            "instType": "SPOT",
-            "baseCcy": base,
-            "quoteCcy": quote,
-            "state": "suspend" if pair in self.halted else "live",
-            "tickSz": "0.01",
-            "lotSz": "0.00001",
-            "minSz": "0.00001",
-        }
+    def _okx(self, path, query, fault):
+        if not path.startswith("/api/v5/"):
+            return None
+        if path.endswith("/instruments"):
+            data = [self._okx_market(*names) for names in self._listed(query["instType"] == "SWAP")]
+            return {"code": "0", "msg": "", "data": data}
+        # Both ends are exclusive, and the newest rows come first.
+        market, limit = query["instId"], int(query["limit"])
+        symbol = self._symbol(market, market.endswith("SWAP"))
+        span = int(query["before"]) + 1, int(query["after"]) - 1
+        if path.endswith("funding-rate-history"):
+            rows = _shortened(self._rates(symbol, *span)[-min(limit, 400) :], fault)
+            data = [{"instId": market, "fundingTime": str(t), "realizedRate": r} for t, r in rows]
+        else:
+            rows = self._rows(symbol, *span, query["bar"].startswith("1D"))[-min(limit, 300) :]
+            data = [[*map(str, row), str(row[5]), "0", "1"] for row in _shortened(rows, fault)]
+        return {"code": "0", "msg": "", "data": data[::-1]}
+
+    def _okx_market(self, symbol, base, quote):
+        market = {"instId": f"{base}-{quote}", "instType": "SPOT", "baseCcy": base}
+        if ":" in symbol:
+            market = {"instId": f"{base}-{quote}-SWAP", "instType": "SWAP", "ctVal": "0.01"}
+            market |= {"uly": f"{base}-{quote}", "settleCcy": quote}
+        state = "suspend" if symbol in self.halted else "live"
+        sizes = {"tickSz": "0.01", "lotSz": "0.00001", "minSz": "0.00001"}
+        return market | sizes | {"quoteCcy": quote, "state": state}
+
+    def _bybit(self, path, query, fault):
+        if not path.startswith("/v5/market/"):
+            return None
+        # Both ends are inclusive, and of too many rows it sends the newest, newest first.
+        perpetual = query["category"] == "linear"
+        symbol = self._symbol(query.get("symbol", ""), perpetual)
+        if path.endswith("instruments-info"):
+            kind = {"status": "Trading", "contractType": "LinearPerpetual"}
+            listed = [] if "status" in query else self._listed(perpetual)
+            data = [kind | {"symbol": b + q, "baseCoin": b, "quoteCoin": q} for _, b, q in listed]
+        elif path.endswith("funding/history"):
+            rows = self._rates(symbol, int(query["startTime"]), int(query["endTime"]))
+            data = [
+                {"symbol": query["symbol"], "fundingRateTimestamp": str(t), "fundingRate": str(r)}
+                for t, r in _shortened(rows[-min(int(query["limit"]), 200) :], fault)
+            ]
+        else:
+            span = int(query["start"]), int(query.get("end", 2**62))
+            rows = self._rows(symbol, *span, query["interval"] == "D")[-int(query["limit"]) :]
+            data = [[*map(str, row), "0"] for row in _shortened(rows, fault)]
+        return {"retCode": 0, "result": {"category": query["category"], "list": data[::-1]}}
+
+    def _htx(self, path, query, fault):
+        perpetual = path.startswith("/linear-swap")
+        if path == "/v1/common/symbols":
+            data = [
+                {"base-currency": base.lower(), "quote-currency": quote.lower(), "state": "online"}
+                for _, base, quote in self._listed(False)
+            ]
+        elif path == "/linear-swap-api/v1/swap_contract_info":
+            data = [
+                {"symbol": base, "contract_code": f"{base}-{quote}", "business_type": "swap"}
+                for _, base, quote in self._listed(True)
+            ]
+        elif path in ("/market/history/candles", "/linear-swap-ex/market/history/kline"):
+            symbol = self._symbol(query.get("symbol") or query["contract_code"], perpetual)
+            span = int(query["from"]) * 1000, int(query.get("to", 2**40)) * 1000
+            if perpetual and "size" in query:  # it then ignores the range
+                span = 0, 2**62
+            rows = self._rows(symbol, *span, query["period"] == "1day")
+            data = [
+                dict(zip(["id", *COLUMNS[:4], "amount"], [time // 1000, *row], strict=True))
+                for time, *row in _shortened(rows[-int(query.get("size", 2000)) :], fault)
+            ]
+        else:
+            return None
+        return {"status": "ok", "data": data}
+
+    def _gate(self, path, query, fault):
+        perpetual = "/futures/" in path
+        if not path.startswith("/api/v4/"):
+            return None
+        if path.endswith(("currency_pairs", "contracts")):
+            kind = {"trade_status": "tradable", "type": "direct", "quanto_multiplier": "0.25"}
+            listed = self._listed(perpetual) if "/spot/" in path or "/usdt/" in path else []
+            return [kind | {"id": f"{b}_{q}", "name": f"{b}_{q}"} for _, b, q in listed]
+        symbol = self._symbol(query.get("currency_pair") or query["contract"], perpetual)
+        span = int(query["from"]) * 1000, int(query["to"]) * 1000
+        rows = _shortened(self._rows(symbol, *span, query["interval"] == "1d"), fault)
+        if perpetual:  # the volume counts contracts
+            return [
+                dict(zip("tohlcv", [time // 1000, *prices, volume / 0.25], strict=True))
+                for time, *prices, volume in rows
+            ]
+        return [[t // 1000, 0, c, h, low, o, v] for t, o, h, low, c, v in rows]
+
+    def _hyperliquid(self, path, query, fault):
+        """Its perpetuals alone, which are all priced in USDC."""
+        if path != "/info":
+            return None
+        if query["type"] == "metaAndAssetCtxs":
+            universe = [{"name": base, "szDecimals": 5} for _, base, _ in self._listed(True)]
+            return [{"universe": universe}, [{"markPx": "1000"}] * len(universe)]
+        request = query.get("req", query)
+        symbol, span = f"{request['coin']}/USDC:USDC", (request["startTime"], request["endTime"])
+        if query["type"] == "fundingHistory":
+            rows = _shortened(self._rates(symbol, *span)[:500], fault)
+            return [{"time": time, "fundingRate": str(rate)} for time, rate in rows]
+        rows = _shortened(self._rows(symbol, *span, request["interval"] == "1d"), fault)
+        return [dict(zip("tohlcv", row, strict=True)) for row in rows]
+
+    def _archive(self, path, fault):
+        perpetual, file = "/futures/um/" in path, path.rpartition("/")[2]
+        name = file.removesuffix(".CHECKSUM")
+        pair, kind, period = name.removesuffix(".zip").split("-", 2)
+        symbol, period = self._symbol(pair, perpetual), np.datetime64(period)
+        first, end = (int(p.astype("datetime64[ms]").astype(int)) for p in (period, period + 1))
+        change = next((self.files[key] for key in self.files if path.endswith(key)), slice(None))
+        if not isinstance(change, slice):
+            return change
+        if name != file:
+            content = self._archive(path.removesuffix(".CHECKSUM"), None)
+            return content and f"{hashlib.sha256(content).hexdigest()}  {name}\n".encode()
+        if kind == "fundingRate":
+            header = [["calc_time", "funding_interval_hours", "last_funding_rate"]]
+            rows = [[time, 8, rate] for time, rate in self._rates(symbol, first, end - 1)]
+        else:
+            # Futures gained a header in 2022, and spot files count microseconds from 2025.
+            header = [["open_time", *COLUMNS]] * bool(perpetual and period >= np.datetime64("2022"))
+            unit = 1000 if not perpetual and period >= np.datetime64("2025") else 1
+            rows = [[t * unit, *row, *[0] * 6] for t, *row in self._rows(symbol, first, end - 1)]
+        if not rows:
+            return None
+        text = "".join(",".join(map(str, row)) + "\n" for row in header + rows[change])
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            archive.writestr(zipfile.ZipInfo(name.replace(".zip", ".csv")), text)
+        return content.getvalue() + (b"!" if fault == "corrupt" else b"")
+
+    def _listing(self, prefix, marker):
+        """Amazon S3's answer for the folder of all pairs, or for one pair's monthly files."""
+        perpetual, (pair, _, timeframe) = (
+            "/um/" in prefix,
+            prefix.split("klines/")[1].partition("/"),
+        )
+        if pair:
+            months = self.bars[self._symbol(pair, perpetual)].index.strftime("%Y-%m").unique()
+            names = [f"{pair}-{timeframe[:-1]}-{month}.zip" for month in months]
+            names += [f"{name}.CHECKSUM" for name in names]
+        else:
+            names = [f"{_pair(symbol)}/" for symbol in self.bars if (":" in symbol) == perpetual]
+        keys = sorted(prefix + name for name in names if prefix + name > marker)
+        keys, more = keys[: self.listed_at_once], len(keys) > self.listed_at_once
+        outer, inner = ("Contents", "Key") if pair else ("CommonPrefixes", "Prefix")
+        return (
+            '<ListBucketResult xmlns="http://s3.amazonaws.com/doc/2006-03-01/">'
+            f"<Prefix>{prefix}</Prefix><IsTruncated>{str(more).lower()}</IsTruncated>"
+            + (f"<NextMarker>{keys[-1]}</NextMarker>" if more else "")
+            + "".join(f"<{outer}><{inner}>{key}</{inner}></{outer}>" for key in keys)
+            + "</ListBucketResult>"
+        ).encode()
 
 
-def _is_for_candles(path):
-    return path.endswith(("klines", "candles", ".zip"))
+def _pair(symbol):
+    return symbol.split(":")[0].replace("/", "")
+
+
+def _is_for_history(path, query):
+    ends = ("klines", "kline", "candles", "candlesticks", ".zip", "fundingRate", "history")
+    return path.endswith(ends) or query.get("type") in ("candleSnapshot", "fundingHistory")
 
 
 def _shortened(rows, fault):
     return {"empty": [], "oldest": rows[:7], "newest": rows[-7:]}.get(fault, rows)
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64  # the archives are read by several threads
+
+
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        self._answer(dict(parse_qsl(urlsplit(self.path).query)))
+
+    def do_POST(self):
+        self._answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+
+    def _answer(self, query):
         exchange, url = self.server.exchange, urlsplit(self.path)
-        query = dict(parse_qsl(url.query))
         exchange.requests.append((url.path, query))
-        fault = exchange.faults.popleft() if exchange.faults and _is_for_candles(url.path) else None
+        faulty = exchange.faults and _is_for_history(url.path, query)
+        fault = exchange.faults.popleft() if faulty else None
         if callable(fault):
             fault = fault()
         if exchange.blocked:
@@ -171,6 +370,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(fault, b"The server cannot answer.")
         elif isinstance(fault, tuple):
             self._send(fault[0], {"code": -1003, "msg": "Too many requests."}, retry_after=fault[1])
+        elif isinstance(fault, dict):
+            self._send(200, fault)
         elif fault == "html":
             self._send(200, b"<html><body>Under maintenance</body></html>")
         elif fault != "drop":

@@ -2,62 +2,40 @@ import os
 import subprocess
 import sys
 import threading
-from datetime import UTC, datetime
-from urllib.parse import urlsplit
 
 import numpy as np
 import pandas as pd
 import pytest
-import requests
 
-from coinassay.data import DataSettings, fetch, import_files, load, load_candles
-from coinassay.data.archives import BinanceArchive
-from coinassay.data.exchange import Exchange
+from coinassay.data import (
+    DataSettings,
+    fetch,
+    fetch_funding,
+    import_files,
+    load,
+    load_candles,
+    require_funding,
+)
+from coinassay.data.fetching import IncompleteError
 from coinassay.data.store import writing
 from coinassay.errors import CoinassayError, InputError
-from tests.mock_exchange import MockExchange, made_up_bars
+from tests.data.sources import NOW, assert_holds, source
+from tests.mock_exchange import MockExchange, made_up_bars, made_up_funding
 
-NOW = datetime(2025, 3, 15, 12, 2, tzinfo=UTC)
 WHOLE = made_up_bars("2024-12-25", 24_000)
 BTC = WHOLE.drop(WHOLE.index[2500:3800]).drop(WHOLE.index[[2100, 2101]])  # one outage spans pages
 LATE = made_up_bars("2025-01-06 03:00", 21_000, seed=1)
 PERIOD = ("2024-12-30", "2025-01-10")
 
 
-@pytest.fixture(autouse=True)
-def only_loopback(monkeypatch):
-    send = requests.Session.send
-
-    def checked(session, request, **options):
-        assert urlsplit(request.url).hostname == "127.0.0.1"
-        return send(session, request, **options)
-
-    monkeypatch.setattr(requests.Session, "send", checked)
-
-
 @pytest.fixture
 def mock():
     bars = {"BTC/USDT": BTC, "NEW/USDT": LATE, "MATIC/USDT": WHOLE[:5000], "OLD/USDT": WHOLE[:9]}
     with MockExchange(bars, lambda: NOW, halted=["OLD/USDT"], delisted=["MATIC/USDT"]) as mock:
-        mock.waits = []
         yield mock
 
 
-def source(mock, name="binance", now=NOW):
-    if name == "binance-archive":
-        return BinanceArchive(mock.url, lambda: now, mock.waits.append)
-    exchange = Exchange(name, mock.url, lambda: now, mock.waits.append)
-    exchange.client.rateLimit = 0
-    return exchange
-
-
-def assert_holds(folder, name, frame, start, end):
-    expected = frame[(frame.index >= start) & (frame.index < end)]
-    stored = pd.read_parquet(folder / f"{name}.parquet").set_index("timestamp")
-    pd.testing.assert_frame_equal(stored, expected, check_freq=False, check_exact=True)
-
-
-@pytest.mark.parametrize("name", ["binance", "okx", "binance-archive"])
+@pytest.mark.parametrize("name", ["binance", "okx", "bybit", "htx", "binance-archive"])
 def test_pages_through_outages_and_a_late_listing(mock, tmp_path, name):
     steps = []
     symbols = ["BTC/USDT", "newusdt"]
@@ -184,30 +162,96 @@ def test_checks_every_symbol_before_it_downloads(mock, tmp_path):
 
 def test_never_splices_exchanges_or_timeframes(mock, tmp_path):
     fetch(source(mock), ["BTC/USDT"], "5m", *PERIOD, tmp_path)
-    with pytest.raises(InputError, match="holds prices from binance"):
+    with pytest.raises(InputError, match="holds spot prices from binance"):
         fetch(source(mock, "okx"), ["BTC/USDT"], "5m", *PERIOD, tmp_path)
     with pytest.raises(InputError, match="holds 5m bars"):
         fetch(source(mock), ["BTC/USDT"], "1h", *PERIOD, tmp_path)
 
 
+def test_one_pairs_failure_does_not_lose_the_others(mock, tmp_path):
+    mock.faults.extend([503] * 6)
+    with pytest.raises(
+        IncompleteError, match=r"2 failed.*\nBTCUSDT: .*6 times.*\nOLDUSDT"
+    ) as error:
+        fetch(source(mock), ["BTC/USDT", "OLD/USDT", "NEW/USDT"], "5m", *PERIOD, tmp_path)
+    assert list(error.value.done) == ["NEWUSDT"]
+    assert_holds(tmp_path, "NEWUSDT", LATE, *PERIOD)
+
+
+def test_an_exchange_that_has_gone_is_not_tried_for_every_pair(mock, tmp_path):
+    mock.bars = {f"C{number}/USDT": BTC for number in range(9)}
+    mock.faults.extend([503] * 99)
+    with pytest.raises(CoinassayError, match="failed 6 times"):
+        fetch(source(mock), list(mock.bars), "5m", *PERIOD, tmp_path)
+    assert len(mock.candle_requests) == 3 * 6
+
+
+def test_never_mixes_spot_and_perpetuals(mock, tmp_path):
+    mock.bars["BTC/USDT:USDT"] = BTC * 2
+    spot, perpetual = source(mock), source(mock, perpetual=True)
+    fetch(spot, ["BTC/USDT"], "5m", *PERIOD, tmp_path / "spot")
+    fetch(perpetual, ["BTC/USDT:USDT"], "5m", *PERIOD, tmp_path / "perpetual")
+    assert [load_candles(tmp_path / kind).perpetual for kind in ("spot", "perpetual")] == [0, 1]
+    for exchange, symbols, folder, message in [
+        (perpetual, ["BTCUSDT"], "spot", "holds spot prices"),
+        (spot, ["BTCUSDT"], "perpetual", "holds perpetuals' prices"),
+        (spot, ["BTC/USDT:USDT"], "new", "is a perpetual"),
+        (perpetual, ["BTC/USD:BTC"], "new", "not a linear perpetual"),
+        (perpetual, ["BTC/USDT:USDT-250328"], "new", "not a linear perpetual"),
+        (perpetual, ["NEW/USDT:USDT"], "new", "does not list NEW/USDT:USDT as a perpetual"),
+        ("binance", ["NEW/USDT", "BTC/USDT:USDT"], "new", "a store of its own"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            fetch(exchange, symbols, "5m", *PERIOD, tmp_path / folder)
+
+
+def test_funding_is_extended_at_both_ends_and_kept_to_one_exchange(mock, tmp_path):
+    mock.bars["BTC/USDT:USDT"] = BTC
+    hourly = made_up_funding("2025-01-10 09:00", 400, "1h")
+    rates = mock.funding["BTC/USDT:USDT"] = pd.concat([made_up_funding("2024-12-25", 50), hourly])
+    exchange = source(mock, perpetual=True)
+    for period in (PERIOD, ("2024-12-26", "2025-01-20")):
+        fetch_funding(exchange, ["BTCUSDT"], *period, tmp_path)
+    stored = pd.read_parquet(tmp_path / "BTCUSDT.parquet").set_index("timestamp").rate
+    assert stored["2024-12-26":"2025-01-19"].equals(rates["2024-12-26":"2025-01-19"])
+    mock.requests.clear()
+    fetch_funding(exchange, ["BTCUSDT"], "2024-12-26", "2025-01-20", tmp_path)
+    assert mock.requests == []
+    with pytest.raises(InputError, match="funding from binance"):
+        fetch_funding(source(mock, "okx", perpetual=True), ["BTCUSDT"], *PERIOD, tmp_path)
+    with pytest.raises(InputError, match=r"no funding of BTCUSDT from 2023.*import-funding"):
+        fetch_funding(exchange, ["BTCUSDT"], "2023-01-01", "2023-02-01", tmp_path / "old")
+
+
+@pytest.mark.parametrize("name", ["binance", "binance-archive"])
+def test_a_config_with_funding_fetches_perpetuals_once(mock, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("COINASSAY_EXCHANGE_URL", mock.url)
+    mock.bars |= {"BTC/USDT:USDT": WHOLE * 2, "NEW/USDT:USDT": LATE}
+    rates = mock.funding["BTC/USDT:USDT"] = made_up_funding("2024-12-25", 200)
+    mock.funding["NEW/USDT:USDT"] = made_up_funding("2025-01-06 08:00", 200, "4h")
+    settings = DataSettings(
+        path=tmp_path / "candles",
+        funding=tmp_path / "funding",
+        exchange=name,
+        symbols=["BTC/USDT", "NEW/USDT"],
+        timeframe="5m",
+        train=["2025-01-05", "2025-01-07"],
+        test=["2025-01-07", "2025-01-08"],
+    )
+    candles = load(settings)
+    require_funding(candles)
+    assert candles.perpetual
+    assert candles.close[0, 0] == 2 * WHOLE.close["2025-01-05 00:00"]
+    paid = rates["2025-01-05 08:00":"2025-01-08 00:00"]
+    assert candles.funding[95::96, 0].tolist() == paid.tolist()
+    mock.requests.clear()
+    assert load(settings).digest() == candles.digest()
+    assert mock.requests == []
+
+
 def test_one_writer_at_a_time(mock, tmp_path):
     with writing(tmp_path), pytest.raises(InputError, match="Another command"):
         fetch(source(mock), ["BTC/USDT"], "5m", *PERIOD, tmp_path)
-
-
-def test_archives_serve_a_delisted_pair_and_are_verified(mock, tmp_path):
-    mock.faults.extend(["corrupt", "cut", 503, "html"])
-    fetch(source(mock, "binance-archive"), ["MATIC/USDT"], "5m", "2024-11-01", None, tmp_path)
-    assert_holds(tmp_path, "MATICUSDT", WHOLE[:5000], "2024-11-01", "2025-03-01")
-    path = "/data/spot/monthly/klines/MATICUSDT/5m/MATICUSDT-5m-2024-12.zip"
-    assert {path, f"{path}.CHECKSUM"} <= {path for path, _ in mock.requests}
-
-
-def test_an_archive_that_never_matches_its_checksum_is_not_stored(mock, tmp_path):
-    mock.faults.extend(["corrupt"] * 6)
-    with pytest.raises(CoinassayError, match="does not match its checksum"):
-        fetch(source(mock, "binance-archive"), ["BTC/USDT"], "5m", *PERIOD, tmp_path)
-    assert not list(tmp_path.glob("*.parquet"))
 
 
 def test_a_config_fetches_its_periods_and_warm_up_once(mock, tmp_path, monkeypatch):

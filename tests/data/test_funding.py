@@ -210,9 +210,10 @@ def test_importing_adds_to_a_store_and_never_replaces_anything(tmp_path):
 
 
 def test_notes_say_what_is_unusual():
-    assert funding_notes(paid_at(EVERY)) == []
+    assert funding_notes(paid_at(EVERY)) == {}
     times = START + np.array([0, 8, 16, 20, 24, 72, 76]) * HOUR + np.array([0, 3, 0, 0, 0, 0, -1])
-    assert funding_notes(Payments.of(times, [0, 0, -0.03, 0, 0, 0, 0], "mine")) == [
+    notes = funding_notes(Payments.of(times, [0, 0, -0.03, 0, 0, 0, 0], "mine"))
+    assert list(notes.values()) == [
         "has 1 gap, the longest from 2024-01-02 to 2024-01-04",
         "has 1 rate beyond 2%, the largest -3.00% at 2024-01-01 16:00",
         "changes its interval 1 time, first from 8h to 4h at 2024-01-01 16:00",

@@ -1,7 +1,7 @@
 """Candles: from exchanges and files, into a store, and onto one time grid."""
 
 from coinassay.data.candles import Candles
-from coinassay.data.fetching import fetch
+from coinassay.data.fetching import fetch, fetch_funding
 from coinassay.data.funding import (
     Payments,
     import_funding,
@@ -22,6 +22,7 @@ __all__ = [
     "DataSettings",
     "Payments",
     "fetch",
+    "fetch_funding",
     "health",
     "health_frame",
     "import_files",

@@ -182,32 +182,32 @@ def require_funding(candles: Candles, needed: np.ndarray | None = None) -> None:
         raise InputError(f"Funding is missing for {'; '.join(lacking[:5])}{rest}. {_REMEDY}")
 
 
-def funding_notes(paid: Payments) -> list[str]:
-    """What a contract's payments show that may be a fault, worst first."""
-    notes = [doubt] if (doubt := _misread(paid)) else []
+def funding_notes(paid: Payments) -> dict[int, str]:
+    """What a contract's payments show that may be a fault, by rank: 0 is the worst."""
+    notes = {0: doubt} if (doubt := _misread(paid)) else {}
     steps, gaps = np.diff(paid.times), paid.gaps()
     if gaps.any():
         at = steps.argmax()
-        notes.append(
+        notes[1] = (
             f"has {gaps.sum():,} gap{'s' * bool(gaps.sum() > 1)}, the longest from "
             f"{time_name(paid.times[at])} to {time_name(paid.times[at + 1])}"
         )
     if high := int((np.abs(paid.rates) > HIGH_RATE).sum()):
         at = np.abs(paid.rates).argmax()
-        notes.append(
+        notes[2] = (
             f"has {high:,} rate{'s' * (high > 1)} beyond {HIGH_RATE:.0%}, the largest "
             f"{paid.rates[at]:.2%} at {time_name(paid.times[at])}"
         )
     intervals = paid.intervals()
     if len(changes := np.flatnonzero(intervals[1:] != intervals[:-1])):
         at = changes[0]
-        notes.append(
+        notes[3] = (
             f"changes its interval {len(changes):,} time{'s' * (len(changes) > 1)}, first from "
             f"{timeframe_name(intervals[at])} to {timeframe_name(intervals[at + 1])} at "
             f"{time_name(paid.times[:-1][~gaps][at + 1])}"
         )
     if paid.moved:
-        notes.append(f"has {paid.moved:,} stamps just off the minute, which are rounded to it")
+        notes[4] = f"has {paid.moved:,} stamps just off the minute, which are rounded to it"
     return notes
 
 

@@ -4,15 +4,18 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, field_validator, model_validator
 
+from coinassay.data.bars import as_time
 from coinassay.data.candles import Candles
-from coinassay.data.fetching import Progress, fetch
+from coinassay.data.fetching import Progress, fetch, fetch_funding, names_perpetuals, open_source
 from coinassay.data.funding import read_funding, with_funding
 from coinassay.data.joining import join, shared_bar
 from coinassay.data.naming import parse_timeframe, store_name, time_name, timeframe_name
 from coinassay.data.reading import read_coins
+from coinassay.data.sources import Source
 from coinassay.errors import InputError
 from coinassay.settings import Settings
 from coinassay.tables import parse_time
@@ -58,7 +61,8 @@ class DataSettings(Settings):
     """The length of a bar, like "5m" or "1h". Finer candles are resampled."""
 
     exchange: str | None = None
-    """Where to fetch what `path` lacks, like "binance" or "binance-archive"."""
+    """Where to fetch what `path` lacks, like "binance" or "binance-archive". With
+    `funding`, it fetches perpetuals and their funding."""
 
     @field_validator("symbols", mode="before")
     @classmethod
@@ -104,26 +108,34 @@ def load(
     their funding, which is NaN where it is unknown: see `require_funding`.
     """
     symbols, timeframe = settings.symbols, settings.timeframe
+    source = None
     if settings.exchange and symbols and timeframe and settings.train and settings.test:
+        perpetual = settings.funding is not None or names_perpetuals(symbols)
+        source = open_source(settings.exchange, perpetual)
         first = settings.train[0] - (warmup_bars or 0) * parse_timeframe(timeframe)
         period = (first, settings.test[1])
-        fetch(
-            settings.exchange,
-            symbols,
-            timeframe,
-            *period,
-            settings.path,
-            progress=progress,
-            finer_will_do=True,
-        )
+        fetch(source, symbols, timeframe, *period, settings.path, progress=progress, for_run=True)
     coins = read_coins([settings.path], symbols, timeframe)
     start = None
     if settings.train and warmup_bars is not None:
         start = settings.train[0] - warmup_bars * pd.Timedelta(shared_bar(coins))
     candles = join(coins, start, settings.test[1] if settings.test else None)
-    if settings.funding is None:
-        return candles
-    return with_funding(candles, read_funding([settings.funding], candles.symbols))
+    return candles if settings.funding is None else _funded(candles, settings.funding, source)
+
+
+def _funded(candles: Candles, path: Path, source: Source | None) -> Candles:
+    path = path.expanduser()
+    is_new = source is not None and not path.is_file() and not any(path.glob("[!.]*"))
+    funded = with_funding(candles, {} if is_new else read_funding([path], candles.symbols))
+    assert funded.funding is not None
+    lacking = {}
+    for symbol, unknown in zip(candles.symbols, np.isnan(funded.funding).T, strict=True):
+        if len(times := candles.times[unknown]):
+            lacking[symbol] = as_time(times[0]), as_time(times[-1] + candles.bar)
+    if source is None or not lacking:
+        return funded
+    fetch_funding(source, list(lacking), *_span(candles), path, lives=lacking)
+    return with_funding(candles, read_funding([path], candles.symbols))
 
 
 def period_rows(settings: DataSettings, candles: Candles) -> tuple[range, range]:

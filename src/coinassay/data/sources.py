@@ -1,4 +1,4 @@
-"""What every source of candles has in common: pages, a clock and retries."""
+"""What every source of candles and funding has in common: pages, a clock and retries."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from coinassay.data.bars import Bars, faults, floor_time
-from coinassay.errors import CoinassayError
+from coinassay.data.funding import Payments
+from coinassay.data.naming import store_name
+from coinassay.errors import CoinassayError, InputError
 
 ATTEMPTS = 6
 LONGEST_WAIT_SECONDS = 300
@@ -20,17 +22,20 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Page:
-    """The closed bars that open in [start, end). The source will never have others there."""
+    """The closed bars that open in [start, end)."""
 
     bars: Bars
     start: np.datetime64
     end: np.datetime64
     skipped: int = 0  # rows that were impossible, or off the grid
+    final: bool = True  # the source will never have others there
 
 
 class Source(Protocol):
     name: str
     origin: str  # the exchange that the trades were made on
+    perpetual: bool  # whether it serves linear perpetual futures, or else spot pairs
+    threads: int  # how many coins may be asked for at once
 
     def check(self, symbol: str, bar: pd.Timedelta, start: datetime) -> None:
         """Refuse a request that the source is known not to serve."""
@@ -43,8 +48,19 @@ class Source(Protocol):
     ) -> Iterator[Page]:
         """The closed bars that open in [start, end), oldest first."""
 
+    def funding(self, symbol: str, start: datetime, end: datetime) -> Payments:
+        """A perpetual's payments in [start, end), as far as the source has them."""
+
     def no_bars_advice(self) -> str:
         """What to try when a period turns out to be empty."""
+
+
+class BlockedError(CoinassayError):
+    """The source refuses this address, so no other request is worth making."""
+
+
+class UnreachableError(CoinassayError):
+    """Every attempt at a request has failed."""
 
 
 class TransientError(Exception):
@@ -63,12 +79,12 @@ def with_retries(request: Callable[[], T], name: str, sleep: Callable[[float], N
             return request()
         except TransientError as error:
             if error.wait_seconds > LONGEST_WAIT_SECONDS:
-                raise CoinassayError(
+                raise BlockedError(
                     f"{name} refuses requests from this address for {error.wait_seconds:,} "
                     "seconds. Run the same command after that: it resumes."
                 ) from None
             if attempt == ATTEMPTS:
-                raise CoinassayError(
+                raise UnreachableError(
                     f"{name} failed {ATTEMPTS} times in a row ({error!s:.300}). Check the "
                     "connection and run the same command again: it resumes."
                 ) from None
@@ -84,6 +100,20 @@ def sound_page(bars: Bars, step: np.timedelta64, start: np.datetime64, end: np.d
     for _, found in faults(bars):
         bad |= found
     return Page(bars[~bad], start, end, int(bad.sum()))
+
+
+def pair_name(symbol: str, perpetual: bool) -> str:
+    """The store name of a symbol, which may be written as ccxt does: BTC/USDT:USDT."""
+    pair, colon, settled_in = symbol.partition(":")
+    name = store_name(pair)
+    if colon and not (settled_in.strip().isalnum() and name.endswith(store_name(settled_in))):
+        raise InputError(
+            f"{symbol} is not a linear perpetual, the only futures that can be fetched. Those are "
+            "written like BTC/USDT:USDT."
+        )
+    if colon and not perpetual:
+        raise InputError(f"{symbol} is a perpetual. Fetch it apart from spot pairs.")
+    return name
 
 
 def mirror() -> str | None:

@@ -1,0 +1,24 @@
+"""Clients of a mock exchange that never sleep, and what a store should then hold."""
+
+from datetime import UTC, datetime
+
+import pandas as pd
+
+from coinassay.data.archives import BinanceArchive
+from coinassay.data.exchange import Exchange
+
+NOW = datetime(2025, 3, 15, 12, 2, tzinfo=UTC)
+
+
+def source(mock, name="binance", now=NOW, perpetual=False):
+    if name == "binance-archive":
+        return BinanceArchive(mock.url, lambda: now, mock.waits.append, perpetual)
+    exchange = Exchange(name, mock.url, lambda: now, mock.waits.append, perpetual)
+    exchange.client.rateLimit = 0
+    return exchange
+
+
+def assert_holds(folder, name, frame, start, end):
+    expected = frame[(frame.index >= start) & (frame.index < end)]
+    stored = pd.read_parquet(folder / f"{name}.parquet").set_index("timestamp")
+    pd.testing.assert_frame_equal(stored, expected, check_freq=False, check_exact=True)
