@@ -3,8 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from coinassay.pbo.bootstrap import bootstrap_test
-from coinassay.pbo.deflation import (
+from coinassay.pbo.batches import bootstrap_test
+from coinassay.pbo.cscv import Overfitting, check_size, cscv, pbo_by_blocks, pbo_by_trials
+from coinassay.pbo.diagnosis import Diagnosis, diagnose
+from coinassay.pbo.evidence import Evidence, Route, matrix_evidence
+from coinassay.pbo.reading import read_matrix
+from coinassay.pbo.returns import calendar_matrix, position_matrix
+from coinassay.pbo.sharpe import (
     deflated_sharpe,
     effective_trials,
     expected_max_sharpe,
@@ -12,12 +17,6 @@ from coinassay.pbo.deflation import (
     min_track_record,
     probabilistic_sharpe,
 )
-from coinassay.pbo.diagnosis import Diagnosis, diagnose
-from coinassay.pbo.evidence import Evidence, Route, matrix_evidence
-from coinassay.pbo.matrices import calendar_matrix, position_matrix
-from coinassay.pbo.overfitting import Overfitting, cscv
-from coinassay.pbo.reading import read_matrix
-from coinassay.pbo.sensitivity import pbo_by_blocks, pbo_by_trials
 
 if TYPE_CHECKING:
     from coinassay.pbo.judging import choose_route, judge, pool
@@ -34,6 +33,7 @@ __all__ = [
     "VerdictSettings",
     "bootstrap_test",
     "calendar_matrix",
+    "check_size",
     "choose_route",
     "cscv",
     "deflated_sharpe",

@@ -1,13 +1,24 @@
-"""Batches of consecutive returns, long enough that their sums are independent."""
+"""Batches of consecutive returns, long enough to be independent, and a bootstrap over them."""
 
 from math import isqrt, sqrt
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
-from coinassay.metrics import Floats
-from coinassay.pbo.halves import block_edges
+from coinassay.errors import InputError
+from coinassay.metrics import Floats, ratio
+from coinassay.pbo.returns import Matrix, as_frame, require_finite
+
+Integers = NDArray[np.int64]
 
 FEWEST_BATCHES = 10
+
+
+def block_edges(rows: int, blocks: int) -> Integers:
+    """Where each block starts, then the end. The first `rows % blocks` have one more row."""
+    index = np.arange(blocks + 1)
+    return index * (rows // blocks) + np.minimum(index, rows % blocks)
 
 
 def batch_sums(returns: Floats, batches: int) -> Floats:
@@ -26,3 +37,42 @@ def independent_batches(returns: Floats) -> int:
             break
         batches //= 2
     return batches
+
+
+def bootstrap_test(
+    matrix: Matrix, benchmark: ArrayLike | None = None, *, resamples: int = 1999, seed: int = 0
+) -> pd.Series:
+    """For each trial, the p-value of "its mean return is no higher than the benchmark's".
+
+    The p-values hold for the family: with no edge anywhere, the chance that any is below 5% is
+    5%. The smallest answers the question of Hansen's SPA test, and the trials below a level are
+    those that Romano and Wolf's StepM would name. Each resample gives every batch of rows a
+    random sign, the same in all trials, which keeps both kinds of correlation and fat tails.
+
+    Parameters
+    ----------
+    matrix
+        Returns, shape (T, H).
+    benchmark
+        Returns, shape (T,). None is cash.
+    """
+    frame = as_frame(matrix)
+    lead = require_finite(frame)
+    if len(lead) < 2 or not lead.size or resamples < 1:
+        raise InputError("The bootstrap needs at least 2 rows, 1 column and 1 resample.")
+    if benchmark is not None:
+        if np.shape(benchmark) != (len(lead),):
+            raise InputError(f"The benchmark needs one return for each of the {len(lead)} rows.")
+        lead = lead - require_finite(pd.DataFrame({"benchmark": np.asarray(benchmark)}))
+    sums = batch_sums(lead, independent_batches(lead[:, lead.sum(axis=0).argmax()]))
+    # A sign leaves the sum of squares as it is, so one division studentises every resample.
+    shares = ratio(sums, np.linalg.norm(sums, axis=0))
+    observed = shares.sum(axis=0)
+    order = np.argsort(observed)
+    signs = np.random.default_rng(seed).choice([-1.0, 1.0], (resamples, len(sums)))
+    # Step down: a trial is measured against the luckiest of itself and those it beat.
+    luckiest = np.maximum.accumulate(signs @ shares[:, order], axis=1)
+    stepwise = (1 + (luckiest >= observed[order] - 1e-12).sum(axis=0)) / (1 + resamples)
+    p_values = np.empty(len(order))
+    p_values[order[::-1]] = np.maximum.accumulate(stepwise[::-1])
+    return pd.Series(p_values, index=frame.columns, name="p_value")

@@ -9,11 +9,11 @@ from scipy.special import stdtr
 
 from coinassay.metrics import Floats, cumulative_return
 from coinassay.pbo.candidates import Candidate
-from coinassay.pbo.deflation import expected_max_sharpe
+from coinassay.pbo.cscv import cscv
 from coinassay.pbo.evidence import Evidence
-from coinassay.pbo.overfitting import cscv
 from coinassay.pbo.power import USEFUL_RATIO
 from coinassay.pbo.returns import require_finite
+from coinassay.pbo.sharpe import expected_max_sharpe
 from coinassay.pbo.significance import mean_test
 from coinassay.pbo.verdict import Cause, Check, VerdictSettings
 

@@ -1,22 +1,23 @@
 """Every statistic of one matrix together, as the `pbo` command prints them."""
 
 from dataclasses import dataclass
-from math import comb, isfinite
+from math import isfinite
 
 import numpy as np
 import pandas as pd
 
 from coinassay.metrics import sharpe
-from coinassay.pbo import deflation
-from coinassay.pbo.bootstrap import bootstrap_test
+from coinassay.pbo.batches import bootstrap_test
+from coinassay.pbo.cscv import Cscv, Metric, block_counts, cscv, trial_counts
 from coinassay.pbo.evidence import best_trial, split_benchmark
-from coinassay.pbo.halves import Metric
-from coinassay.pbo.overfitting import check_size, cscv
 from coinassay.pbo.returns import Matrix, as_frame, refuse_levels
-from coinassay.pbo.sensitivity import pbo_by_blocks, pbo_by_trials
-
-SCORES_WORTH_COMPILING = 20_000_000
-"""Below this many, NumPy has finished before numba has loaded."""
+from coinassay.pbo.sharpe import (
+    deflated_sharpe,
+    effective_trials,
+    min_backtest_length,
+    min_track_record,
+    probabilistic_sharpe,
+)
 
 
 @dataclass(frozen=True)
@@ -95,16 +96,18 @@ def diagnose(
     """
     frame = as_frame(matrix)
     trials, reference = split_benchmark(frame, benchmark)
-    check_size(len(trials), trials.shape[1], blocks)
+    others = block_counts(len(trials))
+    engine = Cscv(trials, metric, [blocks, *others])
     refuse_levels(frame)
-    scores = comb(max(blocks, 16), max(blocks, 16) // 2) * trials.shape[1]
-    compiled = scores > SCORES_WORTH_COMPILING
-    result = cscv(trials, blocks, metric, compiled=compiled)
+    result, by_trials = engine.overfitting(blocks, trial_counts(engine.trials))
+    by_blocks = {
+        count: (result if count == blocks else engine.overfitting(count)[0]).pbo for count in others
+    }
     timed, pbo_calendar = trials, None
     if calendar is not None:
         timed, reference = split_benchmark(as_frame(calendar), benchmark)
-        pbo_calendar = cscv(timed, blocks, metric, compiled=compiled).pbo
-    independent = deflation.effective_trials(timed)
+        pbo_calendar = cscv(timed, blocks, metric).pbo
+    independent = effective_trials(timed)
     line = result.degradation
     return Diagnosis(
         pbo=result.pbo,
@@ -119,29 +122,30 @@ def diagnose(
         dominance=result.dominance,
         effective_trials=independent,
         best=_best_trial(timed, reference, independent),
-        pbo_by_trials=pbo_by_trials(trials, blocks, metric, compiled=compiled).to_dict(),
-        pbo_by_blocks=pbo_by_blocks(trials, metric, compiled=compiled).to_dict(),
+        pbo_by_trials=by_trials,
+        pbo_by_blocks=by_blocks,
     )
 
 
 def _best_trial(
     trials: pd.DataFrame, reference: np.ndarray | None, independent: float
 ) -> BestTrial:
-    name = best_trial(trials)
+    ratios = sharpe(trials)
+    name = best_trial(ratios, trials.columns)
     returns = trials[name].to_numpy()
     best, periods = float(sharpe(returns)), len(returns)
     shape = {}
     if best:
         standard = (returns - returns.mean()) / returns.std()
         shape = {"skew": float(np.mean(standard**3)), "kurtosis": float(np.mean(standard**4))}
-    record = deflation.min_track_record(best, **shape)
-    backtest = deflation.min_backtest_length(best, independent)
+    record = min_track_record(best, **shape)
+    backtest = min_backtest_length(best, independent)
     return BestTrial(
         name=name,
         sharpe=best,
-        probabilistic_sharpe=deflation.probabilistic_sharpe(best, periods, **shape),
-        deflated_sharpe=deflation.deflated_sharpe(
-            best, periods, trials=independent, variance=sharpe(trials).var(ddof=1), **shape
+        probabilistic_sharpe=probabilistic_sharpe(best, periods, **shape),
+        deflated_sharpe=deflated_sharpe(
+            best, periods, trials=independent, variance=ratios.var(ddof=1), **shape
         ),
         min_track_record=record if isfinite(record) else None,
         min_backtest_length=backtest if isfinite(backtest) else None,

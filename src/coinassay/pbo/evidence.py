@@ -168,7 +168,7 @@ def matrix_evidence(
     return Evidence(
         matrix=trials,
         calendar=trials,
-        winner=best_trial(trials),
+        winner=best_trial(sharpe(trials), trials.columns),
         attempts=attempts,
         cross_trained=cross_trained,
         adaptive=adaptive,
@@ -240,6 +240,6 @@ def split_benchmark(
     raise InputError(f"The benchmark {benchmark!r} must be cash or one of the columns: {shown}.")
 
 
-def best_trial(matrix: pd.DataFrame) -> str:
+def best_trial(ratios: Floats, names: pd.Index) -> str:
     """The trial with the highest Sharpe ratio. Names break ties, not column order."""
-    return max(zip(sharpe(require_finite(matrix)), matrix.columns, strict=True))[1]
+    return max(zip(ratios, names, strict=True))[1]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from coinassay.errors import InputError
-from coinassay.pbo.overfitting import check_trials
+from coinassay.pbo.cscv import check_trials
 from coinassay.pbo.returns import as_frame
 from coinassay.tables import Header, Table, read_table
 from coinassay.tables.numbers import MISSING

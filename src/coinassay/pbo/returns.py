@@ -1,5 +1,6 @@
-"""What counts as a matrix of returns."""
+"""Matrices of returns: what counts as one, and the two that a search's splits give."""
 
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,9 @@ from coinassay.metrics import Floats, periods_per_year
 
 Matrix: TypeAlias = pd.DataFrame | ArrayLike
 """Simple returns, with a row for each period and a column for each trial."""
+
+SplitReturns = Mapping[str, Sequence[ArrayLike]]
+"""For each trial's name, one vector of validation returns a split."""
 
 LARGEST = 1e30  # far enough from overflow to sum fourth powers
 
@@ -48,8 +52,8 @@ def as_frame(matrix: Matrix) -> pd.DataFrame:
 def require_finite(matrix: Matrix) -> Floats:
     """The matrix as an array, or an error that points at its first missing or infinite value."""
     values = as_array(matrix)
-    finite = (values > -LARGEST) & (values < LARGEST)
-    if not finite.all():
+    if not -LARGEST < values.min(initial=0) <= values.max(initial=0) < LARGEST:
+        finite = (values > -LARGEST) & (values < LARGEST)
         row, column = np.unravel_index(finite.argmin(), finite.shape)
         name = matrix.columns[column] if isinstance(matrix, pd.DataFrame) else column + 1
         raise InputError(
@@ -105,3 +109,33 @@ def _wanders(column: Floats) -> bool:
         return False
     limit = min(0.3, 60 / len(column))
     return bool(steps @ steps < limit * len(column) * column.var())
+
+
+def position_matrix(returns: SplitReturns) -> pd.DataFrame:
+    """The T'×H matrix of Gort et al.: row i is the mean over splits of their i-th return.
+
+    T' is the length of the shortest split. One bar lands in several rows, so its luck can fall
+    on both sides of a CSCV split, and this matrix understates PBO.
+    """
+    columns = {}
+    for trial, splits in returns.items():
+        vectors = [np.asarray(split, dtype=float) for split in splits]
+        shortest = min(map(len, vectors))
+        columns[trial] = np.mean([vector[:shortest] for vector in vectors], axis=0)
+    return pd.DataFrame(columns)
+
+
+def calendar_matrix(returns: SplitReturns, times: Sequence[pd.Index | ArrayLike]) -> pd.DataFrame:
+    """The T×H matrix in time order: each bar's mean return over the splits that validated it.
+
+    `times` holds, for each split, the time (or row number) of each of its returns.
+    """
+    first, *others = (pd.Index(split) for split in times)
+    rows, index = pd.factorize(first.append(others), sort=True)
+    splits_per_row = np.bincount(rows)
+    columns = {}
+    for trial, splits in returns.items():
+        if list(map(np.size, splits)) != list(map(np.size, times)):
+            raise InputError(f"Trial {trial} needs one return for each time of each split.")
+        columns[trial] = np.bincount(rows, np.concatenate(splits)) / splits_per_row
+    return pd.DataFrame(columns, index=index.rename("timestamp"))

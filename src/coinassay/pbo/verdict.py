@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from coinassay.pbo.cscv import MAX_BLOCKS
 from coinassay.pbo.evidence import Route
-from coinassay.pbo.overfitting import MAX_BLOCKS
 from coinassay.settings import Settings
 
 Cause = Literal[

@@ -5,16 +5,14 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from arch.data import sp500
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.stats import linregress, rankdata
 
 from coinassay import metrics
 from coinassay.errors import InputError
 from coinassay.pbo import Overfitting, cscv, pbo_by_blocks, pbo_by_trials
-from scripts.moving_averages import strategy_returns
-
-both_engines = pytest.mark.parametrize("compiled", [True, False])
 
 
 def noise(rows, trials, seed=0):
@@ -48,11 +46,10 @@ def assert_textbook(result, expected, tolerance=1e-9):
     np.testing.assert_allclose(np.sort(result.out_of_sample), outside, tolerance, 1e-12)
 
 
-@both_engines
-def test_two_blocks_worked_by_hand(compiled):
+def test_two_blocks_worked_by_hand():
     # Sharpe ratios are 2, 1, 0 (over √2) on the first block and −2, 3, 1 on the second.
     matrix = np.array([[1, 0, -1], [3, 2, 1], [-1, 2, 0], [-3, 4, 2]]) / 100
-    result = cscv(matrix, blocks=2, compiled=compiled)
+    result = cscv(matrix, blocks=2)
     assert result.in_sample * 2**0.5 == pytest.approx([2, 3])
     assert result.out_of_sample * 2**0.5 == pytest.approx([-2, 1])
     assert result.out_of_sample_mean * 2**0.5 == pytest.approx([2 / 3, 1])
@@ -60,13 +57,19 @@ def test_two_blocks_worked_by_hand(compiled):
     assert (result.pbo, result.probability_of_loss) == (1, 0.5)
 
 
-@both_engines
-def test_moving_averages_on_the_sp500(compiled):
-    rules = strategy_returns().drop(columns="index")
-    assert cscv(rules, blocks=10, compiled=compiled).pbo == pytest.approx(24 / 252)
+def test_moving_averages_on_the_sp500():
+    index = sp500.load()["Adj Close"].pct_change().dropna()
+    price = (1 + index).cumprod()
+    rules = pd.DataFrame(
+        np.sign(price.rolling(fast).mean() - price.rolling(slow).mean()).fillna(0).shift() * index
+        for fast in (5, 10, 20, 30, 40)
+        for slow in (50, 60, 80, 100, 120, 150, 200)
+    ).T.tail(5_020)
+    assert cscv(rules, blocks=10).pbo == pytest.approx(24 / 252)
 
 
 @settings(max_examples=40, deadline=None, derandomize=True)
+@example(rows=87, kinds=["noise", *["copy", "late"] * 4], blocks=6, seed=397)
 @given(
     rows=st.integers(12, 90),
     kinds=st.lists(st.sampled_from(["noise", "copy", "cash", "constant", "late"]), min_size=2),
@@ -85,7 +88,6 @@ def test_agrees_with_the_textbook_in_any_layout_and_column_order(rows, kinds, bl
     expected = textbook(matrix, blocks)
     for same in (matrix, pd.DataFrame(np.asfortranarray(matrix), copy=False), matrix[:, ::-1]):
         assert_textbook(cscv(same, blocks), expected)
-        assert_textbook(cscv(same, blocks, compiled=False), expected)
 
 
 @pytest.mark.parametrize(
@@ -113,15 +115,13 @@ def test_infinite_scores_rank_first_and_fit_no_line():
     assert (result.pbo, result.degradation, set(result.ranks)) == (0, None, {3.5})
 
 
-@both_engines
-def test_exact_when_the_mean_dwarfs_the_spread(compiled):
+def test_exact_when_the_mean_dwarfs_the_spread():
     matrix = 0.01 + noise(600, 8) * 1e-9
-    assert_textbook(cscv(matrix, 8, compiled=compiled), textbook(matrix, 8), 1e-12)
+    assert_textbook(cscv(matrix, 8), textbook(matrix, 8), 1e-12)
 
 
-@both_engines
-def test_identical_trials_are_no_selection(compiled):
-    assert cscv(np.tile(noise(500, 1), 37), 8, compiled=compiled).pbo == 1
+def test_identical_trials_are_no_selection():
+    assert cscv(np.tile(noise(500, 1), 37), 8).pbo == 1
 
 
 @pytest.mark.parametrize("rows", [1000, 1001])
@@ -130,13 +130,22 @@ def test_uneven_blocks_do_not_leak(rows):
     assert np.mean(pbo) == pytest.approx(0.5, abs=0.04)
 
 
-def test_the_engines_agree_over_many_chunks():
-    matrix = noise(1003, 70)
-    fast, plain = cscv(matrix), cscv(matrix, compiled=False)
-    assert fast.pbo == plain.pbo
-    np.testing.assert_array_equal(fast.ranks, plain.ranks)
-    line = linregress(plain.in_sample, plain.out_of_sample)
-    assert fast.degradation == pytest.approx((line.slope, line.intercept))
+@pytest.mark.parametrize("order", "CF")
+def test_a_matrix_of_many_chunks(order):
+    matrix = np.asarray(noise(403, 700), order=order)
+    result = cscv(matrix, 8)
+    parts, inside, ranks = np.array_split(matrix, 8), [], []
+    for chosen in combinations(range(8), 4):
+        rest = sorted(set(range(8)) - set(chosen))
+        one, other = (
+            metrics.sharpe(np.vstack([parts[n] for n in half])) for half in (chosen, rest)
+        )
+        inside.append(one.max())
+        ranks.append(rankdata(other)[one.argmax()])
+    assert sorted(result.ranks) == sorted(ranks)
+    assert sorted(result.in_sample) == pytest.approx(sorted(inside))
+    line = linregress(result.in_sample, result.out_of_sample)
+    assert result.degradation == pytest.approx((line.slope, line.intercept))
 
 
 @pytest.mark.parametrize(
@@ -179,13 +188,12 @@ def test_bad_input_is_an_error_and_never_a_pass(matrix, options, message):
         cscv(matrix, **options)
 
 
-@both_engines
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e200])
-def test_a_value_that_is_not_finite_is_pointed_out(value, compiled):
+def test_a_value_that_is_not_finite_is_pointed_out(value):
     matrix = pd.DataFrame(noise(100, 3), columns=["a", "b", "c"])
     matrix.loc[41, "b"] = value
     with pytest.raises(InputError, match="Row 42 of column b"):
-        cscv(matrix, compiled=compiled)
+        cscv(matrix)
 
 
 def test_imports_nothing_heavy():
