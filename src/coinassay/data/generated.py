@@ -12,6 +12,7 @@ from coinassay.errors import InputError
 
 NOISE = 0.003  # standard deviation of a bar's unpredictable log return
 DRIFT = 0.0008  # standard deviation of its predictable part, at strength 1
+DAY_DOLLARS = 1e12  # traded in a day: so much that a million dollars hardly move the price
 
 Shape = tuple[int, int]
 
@@ -85,19 +86,54 @@ def generate_market(
     if bars < 2 or coins < 1:
         raise InputError(f"A market needs at least 2 bars and 1 coin, not {bars} and {coins}.")
     rng = np.random.default_rng(seed)
-    shape = (bars, coins)
-    close = 100 * np.exp(np.cumsum(kinds[kind](rng, shape, strength), axis=0))
+    returns = kinds[kind](rng, (bars, coins), strength)
+    return _candles(rng, returns, NOISE, pd.Timedelta(minutes=5))
+
+
+def lifelike_candles(
+    *, years: float, coins: int = 10, seed: int = 0, bar: str | pd.Timedelta = "1h"
+) -> Candles:
+    """Candles with no edge that move as large coins do: together, in bursts, with fat tails.
+
+    Annual volatility is about 85%, and two coins' returns correlate at about 0.65.
+    """
+    rng, bar = np.random.default_rng(seed), pd.Timedelta(bar)
+    days = bar / pd.Timedelta(days=1)
+    shape = (round(years * 365 / days), coins)
+    if shape[0] < 2 or coins < 1:
+        raise InputError(f"A market needs at least 2 bars and 1 coin, not {shape[0]} and {coins}.")
+
+    def shocks(columns: int) -> np.ndarray:
+        return rng.standard_t(4, (shape[0], columns)) / np.sqrt(2)
+
+    mood = 0.35 * _persistent(rng, (shape[0], 1), 0.5 ** (days / 20))
+    mood = mood + 0.25 * _persistent(rng, shape, 0.5 ** (days / 3))
+    volatility = 0.7 * np.sqrt(days / 365) * rng.uniform(0.7, 1.3, coins) * np.exp(mood)
+    moves = volatility * (np.sqrt(0.7) * shocks(1) + np.sqrt(0.3) * shocks(coins))
+    return _candles(rng, fair(moves), volatility, bar)
+
+
+def fair(moves: np.ndarray) -> np.ndarray:
+    """Log returns that earn nothing on average, if each move's sign is a toss of a coin."""
+    return moves - (np.logaddexp(moves, -moves) - np.log(2))
+
+
+def _candles(
+    rng: np.random.Generator, returns: np.ndarray, volatility: np.ndarray | float, bar: pd.Timedelta
+) -> Candles:
+    bars, coins = shape = returns.shape
+    close = 100 * np.exp(np.cumsum(returns, axis=0))
     open_ = np.vstack([np.full(coins, 100.0), close[:-1]])
-    bar = pd.Timedelta(minutes=5)
     return Candles(
         symbols=tuple(f"COIN{coin:0{len(str(coins - 1))}}" for coin in range(coins)),
         times=pd.date_range("2020-01-01", periods=bars, freq=bar, tz="UTC"),
         bar=bar,
         open=open_,
-        high=np.maximum(open_, close) * np.exp(rng.exponential(NOISE / 3, shape)),
-        low=np.minimum(open_, close) * np.exp(-rng.exponential(NOISE / 3, shape)),
+        high=np.maximum(open_, close) * np.exp(rng.exponential(volatility / 3, shape)),
+        low=np.minimum(open_, close) * np.exp(-rng.exponential(volatility / 3, shape)),
         close=close,
-        volume=rng.lognormal(7.0, 0.5, shape),
+        volume=rng.lognormal(np.log(DAY_DOLLARS * (bar / pd.Timedelta(days=1))), 0.5, shape)
+        / close,
         traded=np.ones(shape, dtype=bool),
     )
 

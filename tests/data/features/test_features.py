@@ -8,11 +8,13 @@ from pydantic import ValidationError
 
 from coinassay.data.candles import COLUMNS
 from coinassay.data.features import PAPER_FEATURES, FeatureSettings, Scaler, compute_features
-from coinassay.data.generated import generate_market
+from coinassay.data.generated import generate_market, lifelike_candles
+from coinassay.data.planting import plant_edge
 from coinassay.errors import InputError
 
 CANDLES = generate_market("noise", bars=2000, coins=2)
-EVERY = (*PAPER_FEATURES, "return_3", "trend_50", "volatility_20", "rsi_30")
+EVERY = (*PAPER_FEATURES, "return_3", "trend_50", "volatility_20", "rsi_30", "momentum_40")
+EVERY += ("rank_rsi", "excess_momentum_9", "market_return_3")
 
 
 def only(*names, **settings):
@@ -23,9 +25,14 @@ def own(function, **options):
     return compute_features(CANDLES, only(python=[{"function": function, **options}]))
 
 
+def with_closes(close):
+    candles = generate_market("noise", bars=len(close), coins=close.shape[1])
+    return replace(candles, open=close, close=close)
+
+
 def test_hand_worked_values():
     close, volume = np.array([[1.0, 2, 4, 2]]).T, np.array([[1.0, 1, 1, 3]]).T
-    candles = replace(generate_market("noise", bars=4, coins=1), close=close, volume=volume)
+    candles = replace(with_closes(close), volume=volume)
     values = compute_features(candles, only("return_2", "trend_2", "obv_2")).values[:, 0]
     assert np.isnan(values[:2]).all()
     np.testing.assert_allclose(
@@ -162,7 +169,7 @@ def test_a_feature_that_reads_the_future_is_refused(function):
     [
         (running_total, "live value"),
         (too_short, "one value per bar"),
-        ("no:such", "Could not load"),
+        ("no:such", "Cannot import"),
     ],
 )
 def test_other_faulty_features_are_named(function, message):
@@ -191,7 +198,7 @@ def test_rounding_in_an_outage_is_no_reason_to_refuse():
 
 def test_a_function_that_fails_only_on_a_live_window_is_named():
     own(needs_twenty, lookback_bars=19)
-    with pytest.raises(InputError, match="failed on 6 bars"):
+    with pytest.raises(InputError, match=r"on 6 bars .* line \d+"):
         own(needs_twenty, lookback_bars=5)
 
 
@@ -238,7 +245,7 @@ def test_a_file_column_appears_only_after_its_delay(tmp_path):
         {"names": ["rsj"]},
         {"names": ["return_0"]},
         {"names": [], "leader": []},
-        {"python": [{"function": lambda bars: bars.close}]},
+        {"names": ["rank_rank_rsi"]},
         {"files": [{"path": "a.csv", "column": "a", "delay": "-1d"}]},
         {"files": [{"path": "a.csv", "column": "a", "delay": "5"}]},
         {"files": [{"path": "a.csv", "column": "trend_6", "delay": "1h"}]},
@@ -276,3 +283,120 @@ def test_leaders_are_found_where_there_are_some():
         generate_market("clusters", bars=8000, coins=4), FeatureSettings(), [range(300, 8000)]
     )
     assert noise.names == FeatureSettings().names
+
+
+def test_a_slow_leader_is_found_among_correlated_coins_and_none_is_invented():
+    base = lifelike_candles(years=4, coins=4)
+    planted = plant_edge(base, "leader", 5.0, half_life_bars=40).candles
+    rows = [range(400, len(base))]
+    assert fit(planted, FeatureSettings(), rows).sources[1::2, -1].tolist() == [0, 2]
+    assert (fit(base, FeatureSettings(), rows).sources == np.arange(4)[:, None]).all()
+
+
+def test_a_scaler_widens_to_coins_that_it_never_saw():
+    scaler = Scaler(
+        names=("own", "leader_own"),
+        columns=np.array([0, 0]),
+        sources=np.array([[0, 0], [1, 0], [2, 1]]),
+        centre=np.array([[1.0, 1], [2, 1], [9, 2]]),
+        spread=np.array([[10.0, 0], [20, 10], [90, 20]]),
+        prices=np.array([5.0, 6, 7]),
+    )
+    wide = scaler.over(["A", "B", "C"], ["C", "NEW", "B"])
+    assert wide.sources.tolist() == [[0, 2], [1, 1], [2, 2]]
+    assert wide.spread.tolist() == [[90, 20], [20, 0], [20, 0]]  # B's leader A is gone
+    assert wide.centre[:, 0].tolist() == [9, 2, 2]
+    assert wide.prices.tolist() == [7, 0, 6]
+    assert Scaler.blind(2).over(["A", "B"], ["A", "B", "C"]).sources.shape == (3, 0)
+
+
+def with_coin_from(candles, coin, row):
+    arrays = {name: getattr(candles, name).copy() for name in (*COLUMNS, "traded")}
+    for name, array in arrays.items():
+        array[:row, coin] = False if name == "traded" else np.nan
+    return replace(candles, **arrays)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_coin_that_lists_after_the_training_rows_gets_pooled_scales():
+    late = with_coin_from(generate_market("noise", bars=2000, coins=3), 2, 1500)
+    scaler = fit(late, FeatureSettings(names=["volume"]), [range(400, 1400)])
+    assert scaler.centre[2, 0] == pytest.approx(late.volume[400:1399, :2].mean(), rel=1e-5)
+
+
+def test_the_warm_up_starts_again_when_a_coin_resumes_at_another_price():
+    arrays = {name: getattr(CANDLES, name).copy() for name in (*COLUMNS, "traded")}
+    for name in COLUMNS[:4]:
+        arrays[name][800:, 0] *= 1000
+        arrays[name][700:800, 0] = CANDLES.close[699, 0]
+    arrays["volume"][700:800, 0], arrays["traded"][700:800, 0] = 0, False
+    settings = only("return_5", "momentum_500")
+    values = compute_features(replace(CANDLES, **arrays), settings).values[800:, 0]
+    alone = compute_features(CANDLES[800:], settings).values[:, 0]
+    np.testing.assert_allclose(values, alone, atol=1e-5)
+    assert np.isnan(values[:, 0]).sum() == 5
+    assert np.isnan(values[:, 1]).sum() == 12
+
+
+def test_momentum_weighs_recent_returns_in_units_of_volatility():
+    returns = np.diff(np.log(CANDLES.close[:, 0]))
+    scaled = [returns[-k] / np.abs(returns[: len(returns) + 1 - k][-96:]).mean() for k in (1, 2, 3)]
+    weights = np.array([3, 2, 1])
+    value = compute_features(CANDLES, only("momentum_3")).values[-1, 0, 0]
+    assert value == pytest.approx(weights @ scaled / np.linalg.norm(weights), rel=1e-5)
+
+
+def test_coins_are_compared_with_the_members_of_the_same_bar():
+    close = np.exp([[0, 0, 0, 0], [0.1, 0.2, 0.6, 0.9]])
+    candles = with_closes(close)
+    settings = only("rank_return_1", "excess_return_1", "market_return_1")
+    values = compute_features(candles, settings, np.array([[True, True, True, False]] * 2)).values
+    expected = [[-1 / 3, -0.2, 0.3], [0, -0.1, 0.3], [1 / 3, 0.3, 0.3], [np.nan] * 3]
+    np.testing.assert_allclose(values[1], expected, atol=1e-6)
+
+
+def test_funding_is_a_feature_from_the_close_at_which_it_was_paid():
+    funding = np.zeros(CANDLES.close.shape)
+    funding[100, 1] = 0.5
+    values = compute_features(replace(CANDLES, funding=funding), only("funding_3")).values
+    assert values[99:104, 1, 0].tolist() == [0, 0.5, 0.5, 0.5, 0]
+    with pytest.raises(InputError, match=r"Set data\.funding"):
+        compute_features(CANDLES, only("rank_funding_3"))
+
+
+def against_first(candles):
+    returns = candles["close"].pct_change(5)
+    return returns.sub(returns["COIN0"], axis=0)[["COIN1", "COIN0"]]
+
+
+def leaders_tomorrow(candles):
+    return against_first(candles).shift(-1)
+
+
+def test_a_function_may_see_all_coins_but_not_their_future():
+    features = own(against_first, panel=True, lookback_bars=5)
+    growth = CANDLES.close[-1] / CANDLES.close[-6]
+    assert features.values[-1, :, 0] == pytest.approx(growth - growth[0], rel=1e-5)
+    assert not features.has_price_levels
+    with pytest.raises(InputError, match="reads the future"):
+        own(leaders_tomorrow, panel=True, lookback_bars=5)
+    with pytest.raises(InputError, match="live value"):
+        own(against_first, panel=True, lookback_bars=4)
+
+
+def test_a_feature_runs_as_it_was_read_wherever_its_file_goes(tmp_path):
+    def read(name, body):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / "mine.py").write_text(f"def f(bars):\n    return {body}")
+        return only(python=[{"function": "f", "path": tmp_path / name / "mine.py"}])
+
+    first = read("here", "0 * bars.close + 1")
+    assert first == read("moved", "0 * bars.close + 1") != read("here", "0 * bars.close + 2")
+    stored = FeatureSettings.model_validate_json(first.model_dump_json())
+    assert compute_features(CANDLES, stored).values[-1, 0, 0] == 1
+
+
+def test_settings_that_name_a_missing_file_open_and_say_so_when_used(tmp_path):
+    settings = only(python=[{"function": "f", "path": tmp_path / "gone.py"}])
+    with pytest.raises(InputError, match=r"gone\.py, and there is no such file"):
+        compute_features(CANDLES, settings)

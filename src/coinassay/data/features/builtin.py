@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -16,6 +17,10 @@ PAPER_FEATURES = (*COLUMNS, "rsi", "macd", "cci", "dx", "roc", "ultosc", "willr"
 # In each coin's own units, so that one coin's values say nothing of another's.
 COIN_UNITS = (*COLUMNS, "macd")
 MAX_WINDOW_BARS = 100_000
+VOLATILITY_BARS = 96  # `momentum_N` divides each return by the mean absolute one over these
+FEWEST_VOLATILITY_BARS = 12
+# Prefixes that set a built-in feature against the other coins' on the same bar.
+COMPARISONS = ("rank", "excess", "market")
 
 
 def call_talib(
@@ -47,6 +52,21 @@ def _volatility(bars: pd.DataFrame, window: int) -> pd.Series:
     return _return(bars, 1).abs().rolling(window).mean()
 
 
+def _momentum(bars: pd.DataFrame, window: int) -> pd.Series:
+    """The trend of returns in units of volatility, so that wild days and coins weigh no more."""
+    returns = _return(bars, 1)
+    volatility = returns.abs().rolling(VOLATILITY_BARS, FEWEST_VOLATILITY_BARS).mean()
+    path = (returns / volatility.where(volatility > 0)).fillna(0).cumsum()
+    trend = path - path.rolling(window + 1, min_periods=1).sum() / (window + 1)
+    # What a random walk with unit steps would give as the standard deviation.
+    deviation = np.sqrt(window * (2 * window + 1) / (6 * (window + 1)))
+    return (trend / deviation).where(volatility > 0)
+
+
+def _funding(bars: pd.DataFrame, window: int) -> pd.Series:
+    return bars["funding"].rolling(window).sum()
+
+
 def _obv(bars: pd.DataFrame, window: int) -> pd.Series:
     # OBV's level depends on the first bar. Its change as a share of the volume does not.
     change = pd.Series(call_talib("OBV", bars), bars.index).diff(window)
@@ -54,10 +74,12 @@ def _obv(bars: pd.DataFrame, window: int) -> pd.Series:
     return (change / volume).mask(volume == 0, 0.0)
 
 
-_WINDOWED: dict[str, Callable[[pd.DataFrame, int], pd.Series | np.ndarray]] = {
+_WINDOWED: dict[str, Callable[..., pd.Series | np.ndarray]] = {
     "return": _return,
     "trend": _trend,
     "volatility": _volatility,
+    "momentum": _momentum,
+    "funding": _funding,
     "obv": _obv,
     "roc": lambda bars, window: call_talib("ROC", bars, timeperiod=window),
     "cci": lambda bars, window: call_talib("CCI", bars, timeperiod=window),
@@ -77,18 +99,31 @@ _FIXED = {
 }
 
 
+def split_comparison(name: str) -> tuple[str, str]:
+    """("rank", "rsi") for "rank_rsi", and ("", "rsi") for "rsi"."""
+    prefix, _, rest = name.partition("_")
+    return (prefix, rest) if prefix in COMPARISONS else ("", name)
+
+
 def builtin_indicator(name: str) -> Indicator:
-    """The indicator called `name`, such as "macd", "rsi" or "return_12"."""
+    """The indicator behind `name`, such as "macd" or "return_12", before any comparison."""
+    name = split_comparison(name)[1]
     if name in _FIXED:
         return _FIXED[name]
     match = re.fullmatch(r"([a-z]+)(?:_([0-9]{1,9}))?", name)
     if not match or match[1] not in (_WINDOWED if match[2] else _USUAL_WINDOW):
         known = [*_FIXED, *_USUAL_WINDOW, *(f"{family}_N" for family in _WINDOWED)]
-        raise InputError(f"There is no feature {name!r}. Use one of: {', '.join(known)}.")
+        raise InputError(
+            f"There is no feature {name!r}. Use one of: {', '.join(known)}; each also after "
+            "rank_, excess_ or market_."
+        )
     family = match[1]
     window = int(match[2] or _USUAL_WINDOW[family])
     shortest = 2 if family in _USUAL_WINDOW else 1
     if not shortest <= window <= MAX_WINDOW_BARS:
         raise InputError(f"The window of {name!r} must be {shortest} to {MAX_WINDOW_BARS:,} bars.")
+    function = partial(_WINDOWED[family], window=window)
+    if family == "momentum":
+        return Indicator(name, function, window, window + VOLATILITY_BARS, partial=True)
     warmup = smoothed_warmup(window) if family in ("rsi", "dx") else window
-    return Indicator(name, lambda bars: _WINDOWED[family](bars, window), window, warmup)
+    return Indicator(name, function, window, warmup)

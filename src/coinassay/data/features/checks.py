@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from coinassay.data.features.indicator import Indicator
+from coinassay.data.features.indicator import Indicator, Panel
 from coinassay.errors import InputError
 
 PROBES = 32  # per coin: this many rows spread evenly, and more of the unusual ones
@@ -23,7 +23,7 @@ def _spread(values: np.ndarray) -> float:
     return float((finite.clip(low, high) if low < high else finite).std())
 
 
-def check_causal(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -> None:
+def check_causal(indicator: Indicator, bars: pd.DataFrame | Panel, values: np.ndarray) -> None:
     """Refuse a feature whose value on a bar could not have been computed live on that bar."""
     warmup = indicator.warmup_bars
     if len(bars) <= warmup + 1:
@@ -32,7 +32,8 @@ def check_causal(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -
 
     def check_up_to(row: int) -> None:
         known = slice(warmup, row + 1)
-        changed = _differ(indicator(bars.iloc[: row + 1])[known], values[known], spread)
+        changed = _differ(indicator(bars[: row + 1])[known], values[known], spread)
+        changed = np.any(changed.reshape(len(changed), -1), axis=1)
         if changed.any():
             raise InputError(
                 f"The feature {indicator.name!r} reads the future: its value for "
@@ -44,12 +45,14 @@ def check_causal(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -
     # A threshold taken from the whole series changes only the few rows that lie close to it.
     for share in CUTS:
         check_up_to(warmup + int(share * (len(bars) - warmup)))
-    volume = bars["volume"].to_numpy()
+    volume = (bars.frames if isinstance(bars, Panel) else bars)["volume"].to_numpy()
     for row in warmup + _probes(values[warmup:], volume[warmup:]):
-        if not _differ(indicator(bars.iloc[row - warmup : row + 1])[-1], values[row], spread):
+        changed = _differ(indicator(bars[row - warmup : row + 1])[-1], values[row], spread)
+        if not changed.any():
             continue
         check_up_to(row)
-        if volume[row]:  # in an outage prices are flat, and rounding decides what 0 / 0 gives
+        # In an outage prices are flat, and rounding decides what 0 / 0 gives.
+        if np.any(changed & ((volume[row] > 0) | ~(volume > 0).any(axis=0))):
             raise InputError(
                 f"The feature {indicator.name!r} depends on bars more than {warmup:,} before "
                 f"{bars.index[row]:%Y-%m-%d %H:%M}, so a live value would differ from the "
@@ -62,8 +65,10 @@ def _probes(values: np.ndarray, volume: np.ndarray) -> np.ndarray:
     """A feature that flags rare future events, or fills gaps backward, is right on most rows."""
     evenly = np.linspace(0, len(values) - 1, PROBES).astype(int)
     with np.errstate(over="ignore"):
-        before_jumps = np.argsort(-np.abs(np.diff(np.nan_to_num(values))))[: PROBES // 2]
-    quietest = np.argsort(volume, kind="stable")[: PROBES // 2]
+        jumps = np.abs(np.diff(np.nan_to_num(values).reshape(len(values), -1), axis=0))
+    before_jumps = np.argsort(-jumps.max(axis=1))[: PROBES // 2]
+    total = np.nansum(volume.reshape(len(volume), -1), axis=1)
+    quietest = np.argsort(total, kind="stable")[: PROBES // 2]
     return np.unique(np.r_[evenly, before_jumps, before_jumps + 1, quietest])
 
 
@@ -75,7 +80,11 @@ def is_windowed(indicator: Indicator, bars: pd.DataFrame) -> bool:
     return not _differ(late, values[half:], _spread(values)).any()
 
 
-def follows_price_level(indicator: Indicator, bars: pd.DataFrame, values: np.ndarray) -> bool:
+def follows_price_level(
+    indicator: Indicator, bars: pd.DataFrame | Panel, values: np.ndarray
+) -> bool:
     """Whether the feature changes when every price is multiplied by the same number."""
-    dearer = bars.mul(pd.Series(4.0, bars.columns).mask(bars.columns == "volume", 1.0))
+    parts = bars.frames if isinstance(bars, Panel) else bars
+    prices = {name: 4 * parts[name] for name in ("open", "high", "low", "close")}
+    dearer = Panel(bars.frames | prices) if isinstance(bars, Panel) else bars.assign(**prices)
     return bool(_differ(indicator(dearer), values, _spread(values)).any())

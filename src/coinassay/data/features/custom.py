@@ -1,16 +1,16 @@
 """Features that users bring: a TA-Lib function, a column of a file, or a Python function."""
 
-import pkgutil
 import re
-import runpy
+from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from coinassay.code import Code, snapshot
 from coinassay.data import Candles, known_at_close, read_series
 from coinassay.data.candles import COLUMNS
 from coinassay.data.features.builtin import MAX_WINDOW_BARS, call_talib, talib_function
@@ -89,32 +89,37 @@ class PythonFeature(Settings):
     """The Python file that defines it."""
     lookback_bars: int = Field(default=500, ge=0, le=MAX_WINDOW_BARS)
     """How many earlier bars a value needs."""
+    panel: bool = False
+    """Set this if the function takes all coins, as a strategy does, and returns time × coin."""
+    code: Code | None = Field(default=None, repr=False)
+    """Its source text, taken when the config is read. Every process runs this, not the file."""
 
-    @field_validator("function", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _by_name(cls, function: Any) -> Any:
-        if not callable(function):
-            return function
-        if "<" in getattr(function, "__qualname__", "<"):
-            raise ValueError("a run stores a feature by name: define it with a top-level `def`")
-        return f"{function.__module__}:{function.__qualname__}"
+    def _take_snapshot(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or given.get("code") is not None:
+            return given
+        function, path = given.get("function"), given.get("path")
+        if not (callable(function) or isinstance(function, str)):
+            return given
+        # A version 1 run holds only the path, and has to open after the file has gone.
+        if path is not None and not Path(str(path)).expanduser().is_file():
+            return given
+        reference, code = snapshot(function, path)
+        return {**given, "function": reference, "path": None, "code": code}
 
     @property
     def name(self) -> str:
         return self.function.rpartition(":")[2]
 
     def indicator(self) -> Indicator:
-        try:
-            if self.path:
-                function = runpy.run_path(str(self.path))[self.function]
-            else:
-                function = pkgutil.resolve_name(self.function)
-        except Exception as error:
+        if self.code is None:
             raise InputError(
-                f"Could not load the feature {self.function!r} ({error!r}). Give the `path` of a "
-                "Python file and the name of a function in it."
-            ) from error
-        return Indicator(self.name, function, self.lookback_bars, self.lookback_bars)
+                f"The feature {self.name!r} is in {self.path}, and there is no such file. "
+                "Put the file there, or correct its `path`."
+            )
+        function, bars = self.code.resolve(self.function), self.lookback_bars
+        return Indicator(self.name, function, bars, bars, panel=self.panel)
 
 
 def _duration(text: str) -> pd.Timedelta:
@@ -152,4 +157,4 @@ class FileFeature(Settings):
     def values(self, candles: Candles) -> np.ndarray:
         """The latest value known at each bar's close."""
         series = read_series(self.path, self.column)
-        return known_at_close(series, candles, self.lag)
+        return known_at_close(series, candles, self.lag)[:, None]

@@ -1,16 +1,19 @@
 """Choosing and scaling the agent's inputs, from training rows alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 from numba import njit
 
 from coinassay.data.features.builtin import COIN_UNITS
 from coinassay.data.features.settings import FeatureSettings
 from coinassay.errors import InputError
 
-SAMPLE_CELLS = 250_000  # bars × coins; beyond this, more rows no longer change the estimates
+SAMPLE_CELLS = 30_000  # bars × coins; beyond this, more rows hardly change the estimates
+FEWEST_ROWS = 400
+LEADER_COINS = 20  # only the longest listed are paired: among hundreds, some pair fits by chance
 LEADER_T = 4.0  # a coin leads another only with a t-statistic above this
 
 
@@ -62,16 +65,16 @@ class Scaler:
         own = _uncorrelated(correlations(sample), candidates, settings.max_correlation)
         borrowed = [index(name) for name in settings.leader]
         leaders = np.arange(coins)
-        if borrowed:
-            leaders = _leaders(sample[:, :, borrowed], log_returns(close, rows + 1))
+        if borrowed and coins > 1:
+            leaders = _leaders(features, close, ranges, borrowed)
         led = leaders != np.arange(coins)
         borrowed = borrowed if led.any() else []
 
         # A ratio has one scale for all coins, so that a shared network can weigh it against fees.
+        counts, *each = _moments(sample.reshape(len(rows), -1)).reshape(3, coins, -1)
+        pooled = _moments(sample.reshape(len(rows) * coins, -1))[1:, None]
         by_coin = np.isin(settings.columns, COIN_UNITS + settings.custom)
-        each = _moments(sample.reshape(len(rows), -1)).reshape(2, coins, -1)
-        pooled = _moments(sample.reshape(len(rows) * coins, -1))[:, None]
-        centre, spread = np.where(by_coin, each, pooled)
+        centre, spread = np.where(by_coin & (counts > 0), each, pooled)
         columns = np.array(own + borrowed, dtype=np.int64)
         is_borrowed = np.arange(len(columns)) >= len(own)
         sources = np.where(is_borrowed, leaders[:, None], np.arange(coins)[:, None])
@@ -82,14 +85,39 @@ class Scaler:
             sources=sources,
             centre=centre[sources, columns],
             spread=spread[sources, columns] * (led[:, None] | ~is_borrowed),
-            prices=_moments(np.where(close[rows] > 0, close[rows], np.nan))[0],
+            prices=_moments(np.where(close[rows] > 0, close[rows], np.nan))[1],
+        )
+
+    def over(self, symbols: Sequence[str], new_symbols: Sequence[str]) -> "Scaler":
+        """This scaler, which was fitted on `symbols`, for a market of `new_symbols`.
+
+        A coin that it never saw gets the median coin's scales and no leader. A coin whose leader
+        is not among the new symbols has none either.
+        """
+        old = pd.Index(symbols).get_indexer(new_symbols)
+        seen = (old >= 0)[:, None]
+        sources = pd.Index(new_symbols).get_indexer(symbols)[self.sources[old]]
+        own = np.arange(len(old))[:, None]
+        borrowed = (self.sources != np.arange(len(symbols))[:, None]).any(axis=0)
+        in_use = np.ma.masked_array([self.centre, self.spread], [self.spread <= 0] * 2)
+        centre, spread = np.ma.filled(np.ma.median(in_use, axis=1), 0.0)
+        return replace(
+            self,
+            sources=np.where(seen & (sources >= 0), sources, own),
+            centre=np.where(seen, self.centre[old], centre),
+            spread=np.where(seen, self.spread[old] * (sources >= 0), spread * ~borrowed),
+            prices=np.where(old >= 0, self.prices[old], 0.0),
         )
 
 
 def sample_rows(ranges: Sequence[range], coins: int) -> np.ndarray:
     """Evenly spaced rows of `ranges`, each with the next row in its range too."""
     rows = np.concatenate([np.arange(part.start, part.stop - 1) for part in ranges])
-    return rows[:: max(1, -(-len(rows) * coins // SAMPLE_CELLS))]
+    return rows[:: _stride(ranges, coins)]
+
+
+def _stride(ranges: Sequence[range], coins: int) -> int:
+    return max(1, sum(map(len, ranges)) // max(FEWEST_ROWS, SAMPLE_CELLS // coins))
 
 
 def log_returns(close: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -108,25 +136,28 @@ def correlations(sample: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _moments(table: np.ndarray) -> np.ndarray:
-    """The mean and standard deviation of each column's known values; 0 where there are none."""
-    count, mean, squares = np.zeros((3, table.shape[1]))
-    for row in table:
-        for column, value in enumerate(row):
-            if not np.isnan(value):
-                count[column] += 1
-                step = value - mean[column]
-                mean[column] += step / count[column]
-                squares[column] += step * (value - mean[column])
-    return np.stack((mean, np.sqrt(squares / np.maximum(count, 1))))
+    """The count, mean and standard deviation of each column's known values; 0 without any."""
+    count, total, squares = np.zeros((3, table.shape[1]))
+    for row in range(table.shape[0]):
+        for column in range(table.shape[1]):
+            known = not np.isnan(table[row, column])
+            count[column] += known
+            total[column] += table[row, column] if known else 0.0
+    mean = total / np.maximum(count, 1)
+    for row in range(table.shape[0]):
+        for column in range(table.shape[1]):
+            step = table[row, column] - mean[column]
+            squares[column] += 0.0 if np.isnan(step) else step * step
+    return np.stack((count, mean, np.sqrt(squares / np.maximum(count, 1))))
 
 
 def _standardise(sample: np.ndarray) -> np.ndarray:
     """Scores along the first axis, with 0 for what is unknown or constant."""
     table = sample.reshape(len(sample), -1)
-    mean, deviation = _moments(table)
+    _, mean, deviation = _moments(table)
     scores = table - mean
     scores /= np.where(deviation > 0, deviation, np.inf)
-    scores[np.isnan(scores)] = 0
+    np.copyto(scores, 0.0, where=np.isnan(scores))
     return scores.reshape(sample.shape)
 
 
@@ -138,17 +169,31 @@ def _uncorrelated(matrix: np.ndarray, candidates: list[int], limit: float) -> li
     return kept
 
 
-def _leaders(signals: np.ndarray, next_returns: np.ndarray) -> np.ndarray:
-    """For each coin, the other whose signals best predict what its own do not; else itself."""
-    signals, next_returns = _standardise(signals), _standardise(next_returns)
-    rows, coins, count = signals.shape
-    for coin in range(coins):
-        own = signals[:, coin]
-        slopes = np.linalg.lstsq(own.T @ own, own.T @ next_returns[:, coin])[0]
-        next_returns[:, coin] -= own @ slopes
-    flat = signals.reshape(rows, -1)
-    # White's standard errors: in a crash every signal and return is large at once.
-    errors = np.sqrt(np.square(next_returns).T @ np.square(flat))
-    t = (next_returns.T @ flat / np.maximum(errors, 1e-12)).reshape(coins, coins, count).max(2)
-    np.fill_diagonal(t, LEADER_T)
-    return t.argmax(axis=1)
+def _leaders(
+    features: np.ndarray, close: np.ndarray, ranges: Sequence[range], columns: list[int]
+) -> np.ndarray:
+    """For each coin, the other whose features best predict what its own do not; else itself."""
+    leaders = np.arange(close.shape[1])
+    listed = (close[sample_rows(ranges, len(leaders))] > 0).sum(axis=0)
+    paired = np.sort(np.argsort(-listed, kind="stable")[:LEADER_COINS])
+    # Returns run from one sampled row to the next, so that sampling loses no slow edge.
+    stride = _stride(ranges, len(paired))
+    rows = np.concatenate([np.arange(part.start, part.stop - stride, stride) for part in ranges])
+    before, after = close[np.ix_(rows, paired)], close[np.ix_(rows + stride, paired)]
+    returns = _standardise(np.log(np.where(after * before > 0, after, np.nan) / before))
+    signals = _standardise(features[np.ix_(rows, paired, np.array(columns))])
+    flat = signals.reshape(len(rows), len(paired) * len(columns))
+    t = np.empty((len(paired), flat.shape[1]))
+    for coin in range(len(paired)):
+        # Most of a coin's noise is the market's move at the same time, so that is taken out too.
+        known = np.c_[signals[:, coin], returns.sum(axis=1) - returns[:, coin]]
+        inverse = np.linalg.pinv(known.T @ known)
+        surprise = returns[:, coin] - known @ (inverse @ (known.T @ returns[:, coin]))
+        news = flat - known @ (inverse @ (known.T @ flat))
+        # White's standard errors: in a crash every signal and return is large at once.
+        errors = np.sqrt(np.square(surprise) @ np.square(news, out=news))
+        t[coin] = surprise @ flat / np.maximum(errors, 1e-6)
+    best = t.reshape(len(paired), len(paired), -1).max(axis=2)
+    np.fill_diagonal(best, LEADER_T)
+    leaders[paired] = paired[best.argmax(axis=1)]
+    return leaders

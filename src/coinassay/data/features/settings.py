@@ -34,7 +34,10 @@ class FeatureSettings(Settings):
     @field_validator("names", "leader")
     @classmethod
     def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(builtin_indicator(name.lower()).name for name in names))
+        names = tuple(dict.fromkeys(name.lower() for name in names))
+        for name in names:
+            builtin_indicator(name)
+        return names
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
