@@ -1,12 +1,18 @@
 """The [agent] section."""
 
+from datetime import timedelta
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
+from coinassay.data.features.scaler import sample_rows
+from coinassay.envs import Market, MarketSettings
 from coinassay.settings import Settings
 
 DEFAULT_TRANSITIONS = 1_000_000
+MOVE_IN_COSTS = 15  # a slow edge is learnt best where prices move this many costs a step
+FEWEST_DECISIONS = 400  # in the training period, at the longest interval
 
 
 class AgentSettings(Settings):
@@ -36,6 +42,9 @@ class AgentSettings(Settings):
     """The discount per step."""
     reward_scale: float = Field(default=0.3, gt=0)
     """The size to which a full position's typical gain or loss in one step is scaled."""
+    detrend: bool = True
+    """Whether rewards leave out what the coins earned on average over the training bars. With it
+    in, a rise or a fall teaches the agent to hold always or never, which is no skill."""
     exploration: float = Field(default=1.0, gt=0)
     """The standard deviation of the action noise: fixed for TD3, initial for PPO and SAC."""
     epochs: int = Field(default=2, ge=1, le=1000)
@@ -70,3 +79,28 @@ def default_space(algorithm: str) -> dict[str, list[Any]]:
     if algorithm == "ppo":
         return space | {"exploration": [0.8, 1.0, 1.3], "gae_lambda": [0.8, 0.9]}
     return space | {"exploration": [0.5, 0.7, 1.0], "tau": [0.05, 0.1]}
+
+
+def horizons(market: Market, rows: range, settings: MarketSettings) -> list[int]:
+    """The choices of `market.decision_bars` for a search that trains on `rows`.
+
+    Most lie near the interval over which prices move far more than a trade costs, since only
+    there can a weak edge be told from noise. The rest are short, for edges that are strong and
+    fast; where there is none, those trials stay in cash.
+    """
+    sample = sample_rows([rows], market.coins)
+    held = market.member[sample] & market.tradable[sample + 1]
+    if not held.any():
+        return [settings.decision_bars]
+    moves = np.log(market.close[sample + 1][held] / market.close[sample][held])
+    cost = settings.fee + settings.slippage
+    if settings.liquidity == "estimated":
+        order = settings.initial_cash * settings.weight_limit(market.breadth)
+        paid = market.half_spread[sample] + market.impact[sample] * np.sqrt(order)
+        cost += float(np.median(paid[held]))
+    worth_trading = (MOVE_IN_COSTS * cost) ** 2 / max(float(np.mean(moves**2)), 1e-12)
+    half_a_day = timedelta(hours=12) / market.candles.bar
+    usual = min(max(worth_trading, half_a_day, 2), len(rows) / FEWEST_DECISIONS / 1.5)
+    fastest = 2 if usual >= 4 else 1
+    choices = {max(fastest, round(usual * share)) for share in (1 / 6, 1 / 2, 3 / 4, 1, 1.5)}
+    return sorted(choices | {fastest})

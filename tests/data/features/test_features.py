@@ -248,7 +248,7 @@ def test_a_file_column_appears_only_after_its_delay(tmp_path):
         {"names": ["rank_rank_rsi"]},
         {"files": [{"path": "a.csv", "column": "a", "delay": "-1d"}]},
         {"files": [{"path": "a.csv", "column": "a", "delay": "5"}]},
-        {"files": [{"path": "a.csv", "column": "trend_6", "delay": "1h"}]},
+        {"files": [{"path": "a.csv", "column": "momentum_3", "delay": "1h"}]},
     ],
 )
 def test_bad_settings(settings):
@@ -400,3 +400,19 @@ def test_settings_that_name_a_missing_file_open_and_say_so_when_used(tmp_path):
     settings = only(python=[{"function": "f", "path": tmp_path / "gone.py"}])
     with pytest.raises(InputError, match=r"gone\.py, and there is no such file"):
         compute_features(CANDLES, settings)
+
+
+@pytest.mark.parametrize(
+    ("bar", "bars", "windows"),
+    [
+        ("1h", 52_560, [768, 192, 48, 12, 3]),
+        ("1D", 2_190, [100, 25, 6]),
+        ("5min", 25_000, [1250, 312, 78, 19, 4]),
+        ("1D", 30, [8, 2]),
+    ],
+)
+def test_default_windows_suit_the_candles_and_chosen_ones_stay(bar, bars, windows):
+    suited = FeatureSettings(names=["rsi"]).suited_to(pd.Timedelta(bar), bars)
+    assert suited.names == ("rsi",)
+    assert list(suited.leader) == [f"momentum_{window}" for window in windows]
+    assert set(FeatureSettings().suited_to(pd.Timedelta(bar), bars).names) > set(suited.leader)

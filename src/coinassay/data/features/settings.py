@@ -1,27 +1,39 @@
 """The [features] section."""
 
+from collections.abc import Sequence
+from datetime import timedelta
 from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
-from coinassay.data.features.builtin import builtin_indicator
+from coinassay.data.features.builtin import MAX_WINDOW_BARS, builtin_indicator
 from coinassay.data.features.custom import FileFeature, PythonFeature, TalibFeature
 from coinassay.data.features.indicator import Indicator
 from coinassay.settings import Settings
 
 MAX_FEATURES = 200
+WINDOWS = (192, 48, 12, 3)  # each a quarter of the last, so that they correlate little
+LONGEST_LOOKBACK = timedelta(days=32)  # or 100 bars if that is longer
+LOOKBACKS_IN_TRAINING = 20  # with fewer, a window teaches little and its embargo costs much
+
+
+def _momenta(windows: Sequence[int]) -> tuple[str, ...]:
+    return tuple(f"momentum_{window}" for window in windows)
+
+
+def _own(windows: Sequence[int]) -> tuple[str, ...]:
+    return _momenta(windows) + tuple(f"excess_{name}" for name in _momenta(windows[:3]))
 
 
 class FeatureSettings(Settings):
     """Which features are computed, and which of them the agent is shown."""
 
-    names: tuple[str, ...] = ("trend_96", "trend_24", "trend_288", "trend_6", "return_1")
-    """Built-in features. Of two that correlate, the filter keeps the earlier."""
-    leader: tuple[str, ...] = (
-        *("trend_96", "trend_24", "trend_6"),
-        *("return_1", "return_3", "return_6", "return_12", "return_24", "return_48"),
-    )
-    """Built-in features that each coin is also shown of the coin that best predicts it."""
+    names: tuple[str, ...] = _own(WINDOWS)
+    """Built-in features. Of two that correlate, the filter keeps the earlier. A run stretches the
+    default's windows to suit its candles."""
+    leader: tuple[str, ...] = _momenta(WINDOWS)
+    """Built-in features that each coin is also shown of the coin that best predicts it. The
+    default's windows are stretched likewise."""
     max_correlation: float = Field(default=0.95, gt=0, le=1)
     """A feature is dropped if its |r| with one already kept is above this (the paper: 0.6)."""
     talib: tuple[TalibFeature, ...] = ()
@@ -47,6 +59,19 @@ class FeatureSettings(Settings):
         if repeated := {name for name in columns if columns.count(name) > 1}:
             raise ValueError(f"two features are called {repeated.pop()!r}; rename or remove one")
         return self
+
+    def suited_to(self, bar: timedelta, training_bars: int) -> Self:
+        """These settings, with the default windows reaching as far back as the candles allow."""
+        reach = min(max(LONGEST_LOOKBACK // bar, 100), training_bars // LOOKBACKS_IN_TRAINING)
+        longest = min(max(reach, 8), MAX_WINDOW_BARS)
+        windows = [longest // 4**step for step in range(9) if longest // 4**step >= 2]
+        defaults = {"names": _own, "leader": _momenta}
+        stretched = {
+            field: named(windows)
+            for field, named in defaults.items()
+            if getattr(self, field) == named(WINDOWS)
+        }
+        return self.model_validate(dict(self) | stretched)
 
     @property
     def builtin(self) -> tuple[str, ...]:
