@@ -2,29 +2,26 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
 from coinassay.agents import Agent, AgentSettings, Recipe, train
-from coinassay.agents.learning.models import build_model
-from coinassay.agents.learning.vec_env import MarketVecEnv
-from coinassay.data.features import Scaler
 from coinassay.data.generated import generate_market
-from coinassay.envs import MarketSettings, backtest
+from coinassay.envs import MarketSettings, Simulator, backtest
 from coinassay.errors import DivergedError, InputError
-from tests.markets import by_hand, from_candles, generated
+from tests.markets import from_candles, generated
 
 ALGORITHMS = ["ppo", "td3", "sac"]
 TRAIN, TEST = range(300, 2000), range(2000, 3000)
+FREE = MarketSettings(no_trade_band=0, fee=0, liquidity="unlimited")  # so that a short fit trades
 
 
 def quick(market, seed=0, **options):
     settings = AgentSettings(**{"steps": 4000, "rollout_size": 640} | options)
-    return train(
-        market, [TRAIN], Recipe(agent=settings, market=MarketSettings(no_trade_band=0)), seed
-    )
+    return train(market, [TRAIN], Recipe(agent=settings, market=FREE), seed)
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +29,24 @@ def market():
     return generated("drift", bars=3000, coins=3)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_the_defaults_learn_a_planted_edge(algorithm, precision):
+def test_the_defaults_learn_a_planted_edge(algorithm):
     market = generated("drift", bars=20_000, seed=7)
-    settings = AgentSettings(algorithm=algorithm, precision=precision)
+    settings = AgentSettings(algorithm=algorithm)
     agent = train(market, [range(300, 15_000)], Recipe(agent=settings), 0)
-    assert agent.precision == precision
     (ledger,) = backtest(agent, market, [range(15_000, 20_000)])
+    rewards = [point.reward for point in agent.curve]
+    assert -1e-3 < rewards[0] < min(rewards[-1], 0)  # at first it only pays fees
     # An RSI rule makes about 0.9 in 5,000 bars.
+    assert np.log(ledger.equity[-1] / 1e6) > 0.9
+
+
+def test_bfloat16_learns_it_too():
+    market = generated("drift", bars=20_000, seed=7)
+    settings = AgentSettings(precision="bfloat16", steps=40_000)
+    agent = train(market, [range(300, 15_000)], Recipe(agent=settings), 0)
+    assert agent.precision == "bfloat16"
+    (ledger,) = backtest(agent, market, [range(15_000, 20_000)])
     assert np.log(ledger.equity[-1] / 1e6) > 0.9
 
 
@@ -66,20 +72,53 @@ def test_a_seed_reproduces_and_a_stored_agent_acts_the_same(algorithm, network, 
     np.testing.assert_array_equal(*fills)
 
 
+@pytest.mark.parametrize("network", ["shared", "joint"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_an_agent_acts_as_stable_baselines_would(algorithm, market, monkeypatch):
-    models = []
-    monkeypatch.setattr(
-        "coinassay.agents.learning.models.build_model",
-        lambda *args: models.append(build_model(*args)) or models[0],
-    )
-    agent = quick(market, algorithm=algorithm, network="joint")
-    observations = 3 * np.random.default_rng(0).normal(
-        size=(50, *models[0].observation_space.shape)
-    )
-    with torch.inference_mode():
-        expected, _ = models[0].predict(observations, deterministic=True)
-    np.testing.assert_allclose(agent.act(observations), expected, atol=1e-5)
+def test_an_agent_acts_by_its_weights_in_a_batch_of_any_size(algorithm, network, market):
+    agent = quick(market, algorithm=algorithm, network=network, width=21)
+    size = Simulator(market, agent.settings, agent.scaler, 1).observation_size
+    observations = 3 * np.random.default_rng(0).normal(size=(75, size))
+    values = observations[:, 1:].reshape(75 * 3, -1) if network == "shared" else observations
+    for layer in ("hidden1", "hidden2", "output"):
+        values = values @ agent.weights[f"{layer}.weight"].T + agent.weights[f"{layer}.bias"]
+        values = values if layer == "output" else values.clip(min=0)
+    expected = values.clip(-1, 1) if algorithm == "ppo" else np.tanh(values)
+    actions = agent.act(observations)
+    np.testing.assert_allclose(actions, expected.reshape(75, 3), atol=1e-5)
+    np.testing.assert_array_equal(actions, [agent.act(row[None])[0] for row in observations])
+    with pytest.raises(InputError, match="another size"):
+        agent.act(observations[:, :-3])
+
+
+@pytest.mark.parametrize("options", [{}, {"network": "joint", "algorithm": "td3"}])
+def test_the_compiled_backtest_trades_as_act_does(options, market):
+    agent, episodes = quick(market, **options), [TEST, range(400, 555)]
+    stepwise = SimpleNamespace(settings=agent.settings, scaler=agent.scaler, act=agent.act)
+    compiled, plain = (backtest(policy, market, episodes) for policy in (agent, stepwise))
+    assert compiled[0].fills.any()
+    for first, second in zip(compiled, plain, strict=True):
+        np.testing.assert_array_equal(first.fills, second.fills)
+        np.testing.assert_array_equal(first.equity, second.equity)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_both_backends_train_the_same_agent(algorithm, market, monkeypatch):
+    options = {"algorithm": algorithm, "steps": 400, "precision": "float32"}
+    compiled = quick(market, **options)
+    monkeypatch.setattr("coinassay.agents.learning.backend.WIDE", 0)
+    on_torch = quick(market, **options)
+    assert compiled.digest() != on_torch.digest()
+    for name, array in compiled.weights.items():
+        np.testing.assert_allclose(on_torch.weights[name], array, atol=1e-4)
+
+
+def test_the_curve_ends_with_the_agent(market):
+    agent = quick(market, steps=640 * 40 // 3)
+    assert [point.done for point in agent.curve] == pytest.approx(np.arange(1, 21) / 20)
+    hashes = {point.done: point.snapshot.digest() for point in agent.curve if point.snapshot}
+    assert list(hashes) == [0.25, 0.5, 0.75, 1]
+    assert len(set(hashes.values())) == 4
+    assert hashes[1] == agent.digest()
 
 
 def test_later_bars_change_neither_the_agent_nor_its_earlier_trades():
@@ -96,28 +135,6 @@ def test_later_bars_change_neither_the_agent_nor_its_earlier_trades():
     np.testing.assert_array_equal(before.equity[:500], after.equity[:500])
     assert before.fills[:500].any()
     assert not np.array_equal(before.close, after.close)
-
-
-def test_training_episodes_stay_inside_their_ranges():
-    close = np.full(100, 10.0)
-    close[40:60] = np.nan  # touching any of these would stop the accounting
-    recipe = Recipe(agent=AgentSettings(environments=16))
-    env = MarketVecEnv(by_hand(close), [range(1, 40), range(61, 100)], recipe, Scaler.blind(1))
-    env.reset()
-    steps = [env.step(np.ones((16, 1))) for _ in range(100)]
-    assert all(np.isfinite(rewards).all() for _, rewards, _, _ in steps)
-    assert sum(dones.sum() for _, _, dones, _ in steps) > 100
-
-
-def test_each_coin_is_paid_its_own_profit():
-    market = by_hand([[10, 10], [11, 8], [11, 8]], open=[[10, 10]] * 3)
-    recipe = Recipe(
-        agent=AgentSettings(environments=2), market=MarketSettings(max_weight=0.5, fee=0)
-    )
-    env = MarketVecEnv(market, [range(1, 3)], recipe, Scaler.blind(2))
-    env.reset()
-    rewards = env.step(np.ones((2, 1)))[1]
-    assert rewards[1] / rewards[0] == pytest.approx(-2)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -155,9 +172,11 @@ def test_impossible_training_rows_are_refused(ranges, market):
         train(market, ranges, Recipe(), 0)
 
 
-def test_loading_needs_no_torch_and_refuses_damage(market, tmp_path):
+def test_loading_and_training_need_no_torch_and_loading_refuses_damage(market, tmp_path):
     quick(market).save(tmp_path)
     code = "import sys, coinassay.agents as a; a.Agent.load(sys.argv[1])"
+    code += "; from tests.markets import generated; market = generated('noise', bars=999)"
+    code += "; a.train(market, [range(300, 999)], a.Recipe(agent=a.AgentSettings(steps=99)), 0)"
     code += "; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "False\n"
     description = json.loads((tmp_path / "agent.json").read_text())

@@ -3,15 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
-from numba import njit
 
 from coinassay.agents.strategy import Recipe, Trained
-from coinassay.envs import Market
+from coinassay.envs import Market, Simulator
 from coinassay.envs.observation import split_by_coin
 from coinassay.errors import InputError
 
@@ -32,20 +30,71 @@ class Agent(Trained):
         return fit_agent(market, ranges, recipe, seed)
 
     def act(self, observations: np.ndarray) -> np.ndarray:
-        """Map (portfolios, size) observations to (portfolios, coins) actions in [−1, 1]."""
-        settings, coins = self.recipe.agent, len(self.scaler.prices)
-        if settings.network == "shared":
+        """Map (portfolios, size) observations to (portfolios, coins) actions in [−1, 1].
+
+        A row's action is the same in a batch of any size, and the same as in `play`.
+        """
+        from coinassay.agents.learning.acting import decide
+
+        coins = len(self.scaler.prices)
+        if self._shared:
             observations = split_by_coin(observations, coins)
-        inputs = np.ascontiguousarray(observations, dtype=np.float32)
-        if inputs.shape[1] + 1 != self._layers[0].shape[1]:  # compiled code checks no index
-            raise InputError("These observations have another size than the agent learned on.")
-        return _forward(inputs, self._layers, settings.algorithm != "ppo").reshape(-1, coins)
+        inputs = np.array(observations, dtype=np.float32, order="C")
+        hidden = self._hidden_for(*inputs.shape)
+        actions = np.empty((len(inputs), 1 if self._shared else coins), dtype=np.float32)
+        decide(self._layers, self._squashed, inputs, hidden, actions)
+        return actions.reshape(-1, coins)
+
+    def play(self, simulator: Simulator) -> None:
+        """Trade the simulator's episodes to their ends, without leaving compiled code."""
+        from coinassay.agents.learning.acting import play
+
+        (rows, coins), size = simulator.books.holdings.shape, simulator.observation_size
+        shape = (rows * coins, (size - 1) // coins) if self._shared else (rows, size)
+        actor = self._layers, self._squashed, self._hidden_for(*shape)
+        state = simulator.prices, simulator.rules, simulator.books, simulator.tape
+        play(*actor, *state, simulator.features, simulator.view, self._shared)
+
+    @property
+    def _shared(self) -> bool:
+        return self.recipe.agent.network == "shared"
+
+    @property
+    def _squashed(self) -> bool:
+        return self.recipe.agent.algorithm != "ppo"
+
+    @property
+    def _matrices(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]) for name in LAYERS]
 
     @cached_property
     def _layers(self) -> tuple[np.ndarray, ...]:
-        """Each is (outputs, inputs + 1), with the bias as its last column."""
-        parts = ((self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]) for name in LAYERS)
-        return tuple(np.column_stack(part).astype(np.float32, order="C") for part in parts)
+        from coinassay.agents.learning.numba_backend import pack
+
+        return pack(self._matrices)
+
+    def _hidden_for(self, rows: int, size: int) -> np.ndarray:
+        from coinassay.agents.learning.numba_backend import hidden_room
+
+        width, inputs = self._matrices[0][0].shape
+        if size != inputs:  # compiled code checks no index
+            raise InputError("These observations have another size than the agent learned on.")
+        self._check_layers()
+        return hidden_room(rows, width)
+
+    def _check_layers(self) -> None:
+        shapes = [array.shape for layer in self._matrices for array in layer]
+        (width, inputs), outputs = shapes[0], 1 if self._shared else len(self.scaler.prices)
+        fitting = [
+            (width, inputs),
+            (width,),
+            (width, width),
+            (width,),
+            (outputs, width),
+            (outputs,),
+        ]
+        if shapes != fitting:
+            raise ValueError("its layers do not fit one another")
 
     def files(self) -> dict[str, bytes]:
         return {WEIGHTS_FILE: safetensors.numpy.save(self.weights)}
@@ -53,22 +102,5 @@ class Agent(Trained):
     @classmethod
     def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
         agent = cls(weights=safetensors.numpy.load(files[WEIGHTS_FILE]), **common)
-        if any(len(a) + 1 != b.shape[1] for a, b in pairwise(agent._layers)):
-            raise ValueError("its layers do not fit one another")
+        agent._check_layers()
         return agent
-
-
-@njit(cache=True, fastmath={"reassoc", "contract"})
-def _forward(values: np.ndarray, layers: tuple[np.ndarray, ...], squash: bool) -> np.ndarray:
-    """Unlike a matrix product, this gives a row the same action in a batch of any size."""
-    for depth, layer in enumerate(layers):
-        sums = np.empty((len(values), len(layer)), dtype=np.float32)
-        hidden = depth + 1 < len(layers)
-        for unit in range(len(layer)):
-            for row in range(len(values)):
-                total = layer[unit, -1]
-                for source in range(values.shape[1]):
-                    total += values[row, source] * layer[unit, source]
-                sums[row, unit] = 0 if hidden and total < 0 else total  # lets NaN through
-        values = sums
-    return np.tanh(values) if squash else np.clip(values, np.float32(-1), np.float32(1))

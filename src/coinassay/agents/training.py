@@ -1,29 +1,102 @@
-"""One fit: from a market's training rows and a recipe to an agent."""
+"""One fit of a built-in agent: rollouts and updates in turn."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from coinassay.agents.agent import LAYERS, Agent
-from coinassay.agents.strategy import Recipe
+from coinassay.agents.learning.acting import ALGORITHMS, explore
+from coinassay.agents.learning.backend import choose_backend
+from coinassay.agents.learning.episodes import Episodes
+from coinassay.agents.learning.learner import Learner
+from coinassay.agents.learning.numba_backend import NumbaNetwork
+from coinassay.agents.learning.off_policy import SAC, TD3
+from coinassay.agents.learning.ppo import PPO
+from coinassay.agents.settings import AgentSettings
+from coinassay.agents.strategy import Checkpoint, Recipe
 from coinassay.data.features import Scaler
 from coinassay.envs import Market
 from coinassay.errors import DivergedError
 
+LEARNERS: dict[str, type[PPO | TD3 | SAC]] = {"ppo": PPO, "td3": TD3, "sac": SAC}
+CURVE_POINTS, SNAPSHOTS = 20, 4
+
 
 def fit_agent(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> Agent:
-    """Fit the scaler and the agent on `ranges`. The same arguments give the same agent."""
-    from coinassay.agents.learning import learn
-    from coinassay.agents.learning.vec_env import MarketVecEnv
+    """Fit the scaler and the agent on `ranges`. The same arguments give the same agent.
 
+    The rewards on its curve are the market's own, before `agent.reward_scale`.
+    """
+    settings, backend = recipe.agent, choose_backend(recipe.agent)
     scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
     market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
-    env = MarketVecEnv(market, ranges, recipe, scaler, market_seed)
-    actor = learn(env, recipe.agent, recipe.agent.transitions(market.coins), learner_seed)
-    weights = {}
-    for name, layer in zip(LAYERS, actor.linears, strict=False):
-        weights[f"{name}.weight"] = layer.weight.numpy(force=True).copy(order="C")
-        weights[f"{name}.bias"] = layer.bias.numpy(force=True).copy(order="C")
+    episodes = Episodes(market, ranges, recipe, scaler, market_seed)
+    transitions = settings.transitions(market.breadth)
+    table = episodes.table(rollout_steps(settings, transitions))
+    size = len(table) * episodes.count
+    rollouts = -(-transitions // size)
+    curve, rewards = [], []
+    with backend.running():
+        rng = np.random.default_rng(learner_seed)
+        learner = LEARNERS[settings.algorithm](settings, episodes.columns, backend, rng)
+        for done in range(1, rollouts + 1):
+            noise = collect(episodes, learner, table)
+            rewards.append(float(table[:, :, episodes.columns.reward].sum()) / size)
+            left = 1 - (done - 1) * size / transitions if settings.anneal else 1
+            learner.learn(table, noise, settings.learning_rate * left)
+            snapshot = None
+            if _completes_part(done, rollouts, SNAPSHOTS):
+                snapshot = Agent(
+                    recipe,
+                    scaler,
+                    _actor_weights(learner),
+                    symbols=market.candles.symbols,
+                    precision=backend.precision,
+                )
+            if _completes_part(done, rollouts, CURVE_POINTS):
+                reward = sum(rewards) / len(rewards) / episodes.reward_gain
+                curve.append(Checkpoint(done / rollouts, reward, snapshot))
+                rewards.clear()
+    assert snapshot is not None
+    return replace(snapshot, curve=tuple(curve))
+
+
+def rollout_steps(settings: AgentSettings, transitions: int) -> int:
+    """The steps that each environment takes between updates."""
+    steps = round(min(settings.rollout_size, transitions) / settings.environments)
+    return max(steps, 2 if settings.algorithm == "ppo" else 1)
+
+
+def collect(episodes: Episodes, learner: Learner, table: np.ndarray) -> np.ndarray:
+    """Fill `table` with a rollout; return the standard normal noise that it explored with."""
+    algorithm, actor = ALGORITHMS.index(learner.settings.algorithm), learner.actor
+    noise = learner.normal(*table.shape[:2])
+    shifts = noise * learner.exploration()
+    if isinstance(actor, NumbaNetwork):
+        episodes.roll(algorithm, actor.layers, actor.hidden(episodes.count), shifts, table)
+        return noise
+    backend, actions = learner.backend, np.empty_like(shifts[0])
+    for shift, rows in zip(shifts, table, strict=True):
+        heads = backend.numpy(actor(backend.array(episodes.observations)))
+        explore(algorithm, heads, shift, actions)
+        episodes.step(actions, rows)
+    return noise
+
+
+def _completes_part(done: int, total: int, parts: int) -> bool:
+    return done * parts // total > (done - 1) * parts // total
+
+
+def _actor_weights(learner: Learner) -> dict[str, np.ndarray]:
+    """Without the outputs that only set SAC's noise."""
+    *hidden, (weight, bias) = learner.actor.weights()
+    layers = [*hidden, (weight[: learner.actions], bias[: learner.actions])]
+    weights = {
+        f"{name}.{part}": array
+        for name, layer in zip(LAYERS, layers, strict=True)
+        for part, array in zip(("weight", "bias"), layer, strict=True)
+    }
     if not all(np.isfinite(array).all() for array in weights.values()):
         raise DivergedError("Training ended with NaN weights. Try a lower learning rate.")
-    return Agent(recipe, scaler, weights, precision=str(actor.dtype).removeprefix("torch."))
+    return weights

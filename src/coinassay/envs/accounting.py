@@ -95,6 +95,7 @@ class Books(NamedTuple):
     closing: np.ndarray  # the pending order's coins toward a flat position; a sale is negative
     opening: np.ndarray  # its value away from one
     flows: np.ndarray  # the cash that each slot has brought in since that order
+    equity: np.ndarray  # when that order was made
 
 
 class Tape(NamedTuple):
@@ -108,16 +109,25 @@ class Tape(NamedTuple):
     targets: np.ndarray  # each order as the weight that it asks for; NaN for none
 
 
-@njit(cache=True, error_model="numpy")
+@njit(**_PLAIN)
+def begin(books: Books, book: int, cash: float, first_row: int, stop_row: int) -> None:
+    """Start an episode from cash. It decides first on the bar before its first row."""
+    books.cash[book], books.row[book], books.last_row[book] = cash, first_row - 1, stop_row - 1
+    books.skipped_orders[book], books.liquidated[book] = 0, False
+    for slot in range(books.coins.shape[1]):
+        books.holdings[book, slot] = 0.0
+
+
+@njit(**_PLAIN)
 def advance(
-    prices: Prices, rules: Rules, books: Books, tape: Tape, actions: np.ndarray
-) -> np.ndarray:
+    prices: Prices, rules: Rules, books: Books, tape: Tape, actions: np.ndarray, rewards: np.ndarray
+) -> None:
     """Act, then let one decision interval pass, in every portfolio that has bars left.
 
-    Returns each slot's part of the reward, (portfolios, slots). A row sums to the change in
-    equity, or in its log.
+    `rewards`, (portfolios, slots), gets each slot's part of the reward. A row sums to the change
+    in equity, or in its log.
     """
-    rewards, equity = np.empty(actions.shape), np.empty(len(actions))
+    equity = books.equity
     for book in range(len(actions)):
         equity[book] = _equity(prices, books, book)
         for slot in range(actions.shape[1]):
@@ -141,7 +151,6 @@ def advance(
             scale = change / profit
         for slot in range(actions.shape[1]):
             rewards[book, slot] *= scale
-    return rewards
 
 
 @njit(**_PLAIN)

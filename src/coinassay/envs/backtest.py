@@ -29,6 +29,14 @@ class Policy(Protocol):
 
 
 @runtime_checkable
+class Compiled(Protocol):
+    """A policy that can run the loop over bars itself, and faster."""
+
+    def play(self, simulator: Simulator) -> None:
+        """Trade as `act` would, until every episode is over."""
+
+
+@runtime_checkable
 class Planner(Protocol):
     """Anything that trades by naming weights, such as a rule. They are traded as given."""
 
@@ -53,6 +61,8 @@ def backtest(policy: Policy | Planner, market: Market, episodes: Sequence[range]
         simulator.follow(_stacked(policy.targets(market, episodes)))
     else:
         simulator = _started(market, policy.settings, policy.scaler, episodes)
+        if isinstance(policy, Compiled):
+            policy.play(simulator)
         while not simulator.finished.all():
             simulator.step(policy.act(simulator.observe()))
     return _ledgers(simulator, market, episodes)

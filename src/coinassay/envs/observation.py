@@ -57,33 +57,49 @@ class View(NamedTuple):
         )
 
 
-@njit(cache=True, error_model="numpy")
-def observe(closes: np.ndarray, features: np.ndarray, view: View, books: Books) -> np.ndarray:
-    """Observations for every portfolio. `features` is (bars, coins × features)."""
-    portfolios, slots = books.holdings.shape
-    inputs, limit = view.cells.shape[1], np.float32(FEATURE_LIMIT)
-    block = view.position_size + inputs
-    out = np.empty((portfolios, 1 + slots * block), dtype=np.float32)
-    for book in range(portfolios):
-        row, equity = books.row[book], books.cash[book]
-        for slot in range(slots):
-            equity += books.holdings[book, slot] * closes[row, books.coins[book, slot]]
-        per_unit = 1 / (view.initial_cash if view.paper_state else max(equity, TINY))
-        out[book, 0] = books.cash[book] * per_unit
-        for slot in range(slots):
-            coin, held, at = books.coins[book, slot], books.holdings[book, slot], 1 + slot * block
-            if view.paper_state:
-                unit = view.prices[coin]
-                out[book, at] = held * unit * per_unit
-                out[book, at + 1] = closes[row, coin] / unit if unit else 0.0
-            else:
-                out[book, at] = held * closes[row, coin] * per_unit / view.max_weight
-            for k in range(inputs):
-                value = features[row, view.cells[coin, k]]
-                value = (value - view.centre[coin, k]) * view.gain[coin, k]
-                value = np.float32(0) if np.isnan(value) else min(max(value, -limit), limit)
-                out[book, at + view.position_size + k] = value
-    return out
+@njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+def observe(
+    closes: np.ndarray,
+    features: np.ndarray,
+    view: View,
+    books: Books,
+    book: int,
+    out: np.ndarray,
+    with_cash: bool,
+) -> None:
+    """Write one portfolio's observation to `out`. `features` is (bars, coins × features)."""
+    # Unsigned indices spare each read a check for a negative one.
+    index, limit = np.uint64, np.float32(FEATURE_LIMIT)
+    slots, inputs = books.holdings.shape[1], view.cells.shape[1]
+    row, equity = index(books.row[book]), books.cash[book]
+    for slot in range(slots):
+        equity += books.holdings[book, slot] * closes[row, index(books.coins[book, slot])]
+    per_unit = 1 / (view.initial_cash if view.paper_state else max(equity, TINY))
+    if with_cash:
+        out[0] = books.cash[book] * per_unit
+    for slot in range(slots):
+        coin, held = index(books.coins[book, slot]), books.holdings[book, slot]
+        at = with_cash + slot * (view.position_size + inputs)
+        if view.paper_state:
+            unit = view.prices[coin]
+            out[at] = held * unit * per_unit
+            out[at + 1] = closes[row, coin] / unit if unit else 0.0
+        else:
+            out[index(at)] = held * closes[row, coin] * per_unit / view.max_weight
+        for k in range(inputs):
+            value = features[row, view.cells[coin, k]]
+            value = (value - view.centre[coin, k]) * view.gain[coin, k]
+            value = limit if value > limit else value
+            value = -limit if value < -limit else value
+            out[index(at + view.position_size + k)] = np.float32(0) if np.isnan(value) else value
+
+
+@njit(cache=True, _nrt=False)
+def observe_all(
+    closes: np.ndarray, features: np.ndarray, view: View, books: Books, out: np.ndarray
+) -> None:
+    for book in range(len(out)):
+        observe(closes, features, view, books, book, out[book], True)
 
 
 def split_by_coin(observations: np.ndarray, coins: int) -> np.ndarray:

@@ -7,9 +7,19 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from coinassay.data.features import Scaler
-from coinassay.envs.accounting import TOTALS, Books, Prices, Rules, SizeRule, Tape, advance, follow
+from coinassay.envs.accounting import (
+    TOTALS,
+    Books,
+    Prices,
+    Rules,
+    SizeRule,
+    Tape,
+    advance,
+    begin,
+    follow,
+)
 from coinassay.envs.market import Market
-from coinassay.envs.observation import View, observe
+from coinassay.envs.observation import View, observe_all
 from coinassay.envs.settings import MarketSettings
 from coinassay.errors import InputError
 
@@ -50,6 +60,7 @@ class Simulator:
         self.rules = _rules(settings, market.breadth)
         self.view = View.of(scaler, settings, feature_count, self.rules.max_weight)
         shape = (portfolios, slots or coins)
+        self.observation_size = 1 + shape[1] * (self.view.position_size + len(scaler.names))
         self.books = Books(
             np.full(portfolios, settings.initial_cash),
             np.tile(np.arange(shape[1]) % coins, (portfolios, 1)),
@@ -57,6 +68,7 @@ class Simulator:
             *np.zeros((3, portfolios), dtype=np.int64),
             np.zeros(portfolios, dtype=bool),
             *np.zeros((3, *shape)),
+            np.zeros(portfolios),
         )
         self.tape = Tape(
             np.zeros(portfolios, dtype=np.int64),
@@ -82,21 +94,24 @@ class Simulator:
         books = self.books
         if coins is not None:
             books.coins[index] = np.arange(columns)[np.asarray(coins)]
-        books.cash[index] = self.settings.initial_cash
-        books.holdings[index] = books.skipped_orders[index] = books.liquidated[index] = 0
-        books.row[index], books.last_row[index] = first - 1, stop - 1
+        for book, *rows in np.broadcast(np.arange(len(books.cash))[index], first, stop):
+            begin(books, book, self.settings.initial_cash, *rows)
         self.tape.first_row[index] = first
 
     def observe(self) -> np.ndarray:
         """A new (portfolios, size) float32 array."""
-        return observe(self.prices.close, self.features, self.view, self.books)
+        out = np.empty((len(self.books.cash), self.observation_size), dtype=np.float32)
+        observe_all(self.prices.close, self.features, self.view, self.books, out)
+        return out
 
     def step(self, actions: np.ndarray) -> np.ndarray:
         """Take (portfolios, slots) actions in [−1, 1]; return each slot's part of the reward."""
         actions = np.ascontiguousarray(actions, dtype=np.float32)
         if actions.shape != self.books.holdings.shape:
             raise InputError(f"Give {self.books.holdings.shape} actions, not {actions.shape}.")
-        return advance(self.prices, self.rules, self.books, self.tape, actions)
+        rewards = np.empty(actions.shape)
+        advance(self.prices, self.rules, self.books, self.tape, actions, rewards)
+        return rewards
 
     def follow(self, weights: np.ndarray) -> None:
         """Trade toward (portfolios, bars, slots) target weights as given; NaN orders nothing."""

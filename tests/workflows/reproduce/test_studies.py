@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from coinassay.agents import AgentSettings, equal_weight, train
-from coinassay.agents.learning.off_policy import Replay
+from coinassay.agents.learning.off_policy import TD3
 from coinassay.config import load_config
 from coinassay.data.features.builtin import PAPER_FEATURES
 from coinassay.envs import backtest
@@ -97,6 +97,6 @@ def test_the_cost_knows_how_much_a_fit_samples(candles, tiny):
     assert samples(AgentSettings(network="joint", steps=900, rollout_size=400, epochs=16)) == 19_200
     config = study_configs(candles, overrides=[*tiny, "search.steps=250"])["TD3"]
     study, recipe = prepare(config), config.recipe({"rollout_size": 100, "batch_size": 50})
-    with patch.object(Replay, "sample", autospec=True, side_effect=Replay.sample) as sample:
+    with patch.object(TD3, "update", autospec=True, side_effect=TD3.update) as sample:
         train(study.market, [study.manifest.train], recipe, seed=0)
     assert samples(recipe.agent) == 50 * sample.call_count == 100 + 200 + 300

@@ -1,5 +1,1 @@
-"""Training with stable-baselines3: the only part of the package that imports torch."""
-
-from coinassay.agents.learning.models import learn, working_dtype
-
-__all__ = ["learn", "working_dtype"]
+"""Our own PPO, TD3 and SAC. Only wide networks, bfloat16 and GPUs load torch."""

@@ -1,122 +1,172 @@
-"""What TD3 and SAC have in common: the rollout, the replay buffer and the twin critics."""
+"""TD3 (Fujimoto et al., 2018) and SAC (Haarnoja et al., 2018), with stable-baselines3's defaults.
 
+Both replay old transitions to fit twin critics, and move the actor up the critics' slope.
+"""
+
+import math
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
-import torch
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import RolloutReturn
-from torch import Tensor
+import numpy as np
 
-from coinassay.agents.learning.network import Network, Parameters
+from coinassay.agents.learning.backend import Array, Weights
+from coinassay.agents.learning.learner import LOG_STD_LIMITS, Learner
 
-
-class Batch(NamedTuple):
-    observations: Tensor
-    pairs: Tensor  # observation and action side by side, as a critic takes them
-    rewards: Tensor
-    reached: Tensor
+MAX_REPLAY = 1_000_000
+POLICY_DELAY = 2
+TARGET_NOISE, TARGET_NOISE_LIMIT = 0.2, 0.5
+SQUASH_EPSILON = 1e-6  # keeps log(1 − tanh²) finite
 
 
-class Replay:
-    """A ring of transitions, a row each, so that a batch is one lookup.
-
-    There is no `done` column: episodes are only ever truncated, so every value bootstraps.
-    """
-
-    def __init__(
-        self, size: int, observation_space: Any, action_space: Any, device: torch.device, **_: Any
-    ) -> None:
-        self._observed = observation_space.shape[0]
-        self._paired = self._observed + action_space.shape[0]
-        self._rows = torch.empty(size, self._paired + 1 + self._observed, device=device)
+class TwinCritics(Learner):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        twins = [self._initial(self.observed + self.actions, 1) for _ in range(2)]
+        self.critics, self.targets = self.backend.model(twins), self.backend.model(twins)
+        self._replay: Array = None
         self._added = 0
 
-    def __len__(self) -> int:
-        return min(self._added, len(self._rows))
-
-    def add(self, observations: Tensor, actions: Tensor, rewards: Tensor, reached: Tensor) -> None:
-        """The ring's size is a multiple of the rows added at once."""
-        at = self._added % len(self._rows)
-        parts = [observations, actions, rewards[:, None], reached]
-        torch.cat(parts, dim=1, out=self._rows[at : at + len(actions)])
-        self._added += len(actions)
-
-    def sample(self, size: int) -> Batch:
-        rows = self._rows.index_select(
-            0, torch.randint(len(self), (size,), device=self._rows.device)
-        )
-        observed, paired = self._observed, self._paired
-        return Batch(
-            rows[:, :observed],
-            rows[:, :paired],
-            rows[:, paired : paired + 1],
-            rows[:, paired + 1 :],
-        )
-
-
-class TwinCritics(OffPolicyAlgorithm):
-    """Goes before stable-baselines3's TD3 or SAC among a class's bases."""
-
-    replay_buffer: Any
-    actor_net: Network
-
-    def __init__(
-        self, *args: Any, dtype: torch.dtype, replay_ratio: float | str, **kwargs: Any
-    ) -> None:
-        super().__init__(*args, replay_buffer_class=Replay, **kwargs)  # type: ignore[misc, arg-type]
-        policy: Any = self.policy
-        self.replay_ratio = replay_ratio
-        self.actor_parameters = Parameters(policy.actor.parameters(), dtype)
-        self.critic_parameters = Parameters(policy.critic.parameters(), dtype)
-        self.target_parameters = Parameters(policy.critic_target.parameters(), dtype)
-        self.critic_nets = [Network(self.critic_parameters, q) for q in policy.critic.q_networks]
-        self.target_nets = [
-            Network(self.target_parameters, q) for q in policy.critic_target.q_networks
-        ]
+    def _initial(self, inputs: int, outputs: int, last_gain: float = 1.0) -> Weights:
+        """Uniform within ±1/√inputs, as in torch. A small last gain starts an actor at rest."""
+        layers = []
+        for shape, gain in zip(self.layer_shapes(inputs, outputs), (1, 1, last_gain), strict=True):
+            draws = self.rng.random((shape[0], shape[1] + 1), dtype=np.float32)
+            values = (2 * draws - 1) * (gain / math.sqrt(shape[1]))
+            layers.append((values[:, :-1], values[:, -1]))
+        return layers
 
     @abstractmethod
-    def explore(self, observations: Tensor) -> Tensor:
-        """Noisy actions in [−1, 1]."""
+    def update(self, batch: Array, rate: float) -> None:
+        """One gradient step, which may overwrite the batch's actions."""
 
-    @abstractmethod
-    def update(self, batch: Batch, learning_rate: float) -> None:
-        """One gradient step."""
+    def learn(self, rollout: np.ndarray, noise: np.ndarray, rate: float) -> None:
+        settings, backend = self.settings, self.backend
+        rows = rollout.reshape(-1, self.columns.size)
+        if self._replay is None:  # a ring of whole rollouts; unused pages cost nothing
+            capacity = -(-MAX_REPLAY // len(rows)) * len(rows)
+            self._replay = backend.array(np.empty((capacity, rows.shape[1]), dtype=np.float32))
+        start = self._added % len(self._replay)
+        self._replay[start : start + len(rows)] = backend.array(rows)
+        self._added += len(rows)
+        held, ratio = min(self._added, len(self._replay)), settings.replay_ratio
+        samples = held if isinstance(ratio, str) else ratio * len(rows)
+        for _ in range(max(1, round(samples / settings.batch_size))):
+            chosen = self.rng.integers(held, size=settings.batch_size)
+            self.update(backend.take(self._replay, chosen), rate)
 
-    def collect_rollouts(self, env: Any, *_: Any, **__: Any) -> RolloutReturn:
-        steps = self.train_freq.frequency  # type: ignore[union-attr]
-        for _step in range(steps):
-            observations = torch.from_numpy(self._last_obs).to(self.device)
-            actions = self.explore(observations)
-            move = env.transition(actions.numpy(force=True))
-            outcome = (torch.from_numpy(x).to(self.device) for x in (move.rewards, move.reached))
-            self.replay_buffer.add(observations, actions, *outcome)
-            self._last_obs = move.observations
-        self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-        self.num_timesteps += steps * env.num_envs
-        if isinstance(self.replay_ratio, str):
-            samples = float(len(self.replay_buffer))
-        else:
-            samples = self.replay_ratio * steps * env.num_envs
-        self.gradient_steps = max(1, round(samples / self.batch_size))
-        return RolloutReturn(steps * env.num_envs, n_episodes=0, continue_training=True)
+    def noise(self, batch: Array) -> Array:
+        return self.backend.array(self.normal(len(batch)))
 
-    def train(self, gradient_steps: int, batch_size: int = 0) -> None:
-        learning_rate = self.lr_schedule(self._current_progress_remaining)
-        for _ in range(gradient_steps):
-            self._n_updates += 1
-            self.update(self.replay_buffer.sample(self.batch_size), learning_rate)
+    def target_value(self, batch: Array, next_actions: Array) -> Array:
+        """The lower target critic's value of taking these actions next."""
+        batch[:, self.columns.next_action :] = next_actions
+        first, second = (net(batch[:, self.columns.reached :]) for net in self.targets.networks)
+        return self.backend.xp.minimum(first, second)
 
-    def target_value(self, observations: Tensor, actions: Tensor) -> Tensor:
-        pairs = torch.cat([observations, actions], dim=1)
-        first, second = (net(pairs)[0] for net in self.target_nets)
-        return torch.minimum(first, second)
-
-    def fit_critics(
-        self, batch: Batch, future: Tensor, weight: float, learning_rate: float
-    ) -> None:
+    def fit_critics(self, batch: Array, future: Array, weight: float, rate: float) -> None:
         """One step down `weight` times the sum of the critics' mean squared errors."""
-        targets = torch.add(batch.rewards, future, alpha=self.gamma)
-        for net in self.critic_nets:
-            net.backward(net(batch.pairs)[0].sub_(targets).mul_(2 * weight / len(targets)))
-        self.critic_parameters.step(learning_rate)
+        at = self.columns
+        future *= batch[:, at.alive, None]
+        targets = batch[:, at.reward, None] + self.settings.gamma * future
+        for net in self.critics.networks:
+            net.backward((net(batch[:, : at.reward]) - targets) * (2 * weight / len(batch)))
+        self.critics.step(rate)
+
+    def paired(self, batch: Array, actions: Array) -> Array:
+        """The batch's observations with other actions, as a critic takes them."""
+        batch[:, self.columns.action : self.columns.reward] = actions
+        return batch[:, : self.columns.reward]
+
+
+class TD3(TwinCritics):
+    """The action is tanh of the actor's output."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        actor = [self._initial(self.observed, self.actions, 0.01)]
+        self.policy, self.target_policy = self.backend.model(actor), self.backend.model(actor)
+        (self.actor,) = self.policy.networks
+        self._updates = 0
+
+    def exploration(self) -> float:
+        return self.settings.exploration
+
+    def update(self, batch: Array, rate: float) -> None:
+        at, xp = self.columns, self.backend.xp
+        actions = xp.tanh(self.target_policy.networks[0](batch[:, at.reached : at.next_action]))
+        actions += (TARGET_NOISE * self.noise(batch)).clip(-TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT)
+        self.fit_critics(batch, self.target_value(batch, actions.clip(-1.0, 1.0)), 1.0, rate)
+        self._updates += 1
+        if self._updates % POLICY_DELAY:
+            return
+
+        actions = xp.tanh(self.actor(batch[:, : at.action]))
+        critic = self.critics.networks[0]
+        values = critic(self.paired(batch, actions))
+        slope = critic.input_slope(xp.full_like(values, -1 / len(batch)), self.actions)
+        self.actor.backward(slope * (1 - actions * actions))
+        self.policy.step(rate)
+        self.targets.follow(self.critics, self.settings.tau)
+        self.target_policy.follow(self.policy, self.settings.tau)
+
+
+class Draw(NamedTuple):
+    """A sample of the squashed Gaussian, with the pieces that its gradient needs."""
+
+    actions: Array
+    log_likelihood: Array
+    offset: Array  # from the mean, before squashing
+    squash_slope: Array
+    unclipped: Array
+
+
+class SAC(TwinCritics):
+    """The actor gives a Gaussian's means, then its log deviations; the action is tanh of a draw."""
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        actor = self._initial(self.observed, 2 * self.actions, 0.01)
+        actor[-1][1][self.actions :] += math.log(self.settings.exploration)
+        self.policy = self.backend.model([actor])
+        (self.actor,) = self.policy.networks
+        self.log_temperature = self.backend.model([], [math.log(self.settings.temperature)])
+
+    def exploration(self) -> float:
+        return 1.0
+
+    def _draw(self, observations: Array) -> Draw:
+        xp, heads, noise = self.backend.xp, self.actor(observations), self.noise(observations)
+        mean, raw_log_std = heads[:, : self.actions], heads[:, self.actions :]
+        log_std = raw_log_std.clip(*LOG_STD_LIMITS)
+        offset = xp.exp(log_std) * noise
+        actions = xp.tanh(mean + offset)
+        squash_slope = 1 - actions * actions
+        log_density = -0.5 * (noise * noise + math.log(2 * math.pi)) - log_std
+        log_likelihood = self.over_actions(log_density - xp.log(squash_slope + SQUASH_EPSILON))
+        return Draw(actions, log_likelihood, offset, squash_slope, log_std == raw_log_std)
+
+    def update(self, batch: Array, rate: float) -> None:
+        at, xp, size = self.columns, self.backend.xp, len(batch)
+        temperature = xp.exp(self.log_temperature.free[0])
+        following = self._draw(batch[:, at.reached : at.next_action])
+        future = self.target_value(batch, following.actions)
+        self.fit_critics(batch, future - temperature * following.log_likelihood, 0.5, rate)
+
+        # The actor descends temperature × log likelihood − the lower critic's value.
+        draw = self._draw(batch[:, : at.action])
+        pairs = self.paired(batch, draw.actions)
+        first, second = self.critics.networks
+        values = first(pairs)
+        at_first = (values < second(pairs)) * xp.full_like(values, -1.0)
+        slope = first.input_slope(at_first, self.actions)
+        slope += second.input_slope(-1 - at_first, self.actions)
+        slope += 2 * temperature * draw.actions / (draw.squash_slope + SQUASH_EPSILON)
+        at_mean = slope * draw.squash_slope / size
+        at_log_std = (at_mean * draw.offset - temperature / size) * draw.unclipped
+        self.actor.backward(xp.concatenate([at_mean, at_log_std], axis=1))
+        self.policy.step(rate)
+
+        # The temperature rises while the entropy is below minus the number of actions.
+        self.log_temperature.free_gradient[0] = self.actions - draw.log_likelihood.sum() / size
+        self.log_temperature.step(rate)
+        self.targets.follow(self.critics, self.settings.tau)

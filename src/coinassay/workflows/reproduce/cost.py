@@ -72,9 +72,9 @@ def samples(agent: AgentSettings) -> float:
 
 def fit_seconds(agent: AgentSettings) -> float:
     """One fit's time on one of this machine's cores."""
-    from coinassay.agents.learning import working_dtype
+    from coinassay.agents.learning.backend import choose_backend
 
-    speed_up = 4 if working_dtype(agent).itemsize == 2 else 1  # bfloat16's, where it is native
+    speed_up = 4 if choose_backend(agent).precision == "bfloat16" else 1  # where it is native
     per_pass = agent.width * ((INPUTS + agent.width) / speed_up + 2 * UNIT_COST)
     return FIT_SECONDS + samples(agent) * PASSES[agent.algorithm] * per_pass / _speed()
 

@@ -1,0 +1,69 @@
+"""From an actor's outputs to actions: with noise in training, and without it afterwards."""
+
+import numpy as np
+
+from coinassay.agents.learning.kernels import Layers, forward
+from coinassay.agents.learning.learner import LOG_STD_LIMITS
+from coinassay.compiling import compiled
+from coinassay.envs.accounting import Books, Prices, Rules, Tape, advance
+from coinassay.envs.observation import View, observe
+
+ALGORITHMS = ("ppo", "td3", "sac")  # compiled code knows each by its place here
+_PPO, _TD3, _SAC = range(3)
+
+
+@compiled(_nrt=False)
+def explore(algorithm: int, heads: np.ndarray, noise: np.ndarray, actions: np.ndarray) -> None:
+    """Fill in `actions`. PPO learns from its unclipped ones, which the market clips."""
+    one, (low, high) = np.float32(1), LOG_STD_LIMITS
+    for row in range(len(actions)):
+        for at in range(actions.shape[1]):
+            mean, shift = heads[row, at], noise[row, at]
+            if algorithm == _PPO:
+                actions[row, at] = mean + shift
+            elif algorithm == _TD3:
+                actions[row, at] = min(max(np.tanh(mean) + shift, -one), one)
+            else:
+                log_std = np.float32(min(max(heads[row, actions.shape[1] + at], low), high))
+                actions[row, at] = np.tanh(mean + np.exp(log_std) * shift)
+
+
+@compiled(_nrt=False)
+def decide(
+    layers: Layers, squash: bool, inputs: np.ndarray, hidden: np.ndarray, actions: np.ndarray
+) -> None:
+    """Fill in a trained actor's `actions`, a row for each row of `inputs`. NaN gets through."""
+    forward(layers, inputs, hidden, actions)
+    for row in range(len(actions)):
+        for at in range(actions.shape[1]):
+            value = actions[row, at]
+            if squash:
+                actions[row, at] = np.tanh(value)
+            elif abs(value) > 1:
+                actions[row, at] = np.sign(value)
+
+
+@compiled()
+def play(
+    layers: Layers,
+    squash: bool,
+    hidden: np.ndarray,
+    prices: Prices,
+    rules: Rules,
+    books: Books,
+    tape: Tape,
+    features: np.ndarray,
+    view: View,
+    shared: bool,
+) -> None:
+    """Let a trained actor trade until every portfolio's episode is over."""
+    portfolios, slots = books.holdings.shape
+    rows, size = portfolios * slots if shared else portfolios, layers[0].shape[1] - 1
+    inputs, actions = np.empty((rows, size), np.float32), np.empty((portfolios, slots), np.float32)
+    decisions, rewards = actions.reshape(rows, -1), np.empty((portfolios, slots))
+    blocks = inputs.reshape(portfolios, -1)
+    for _ in range(0, tape.totals.shape[1], rules.decision_bars):
+        for book in range(portfolios):
+            observe(prices.close, features, view, books, book, blocks[book], not shared)
+        decide(layers, squash, inputs, hidden, decisions)
+        advance(prices, rules, books, tape, actions, rewards)

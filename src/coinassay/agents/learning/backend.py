@@ -1,0 +1,81 @@
+"""What an algorithm asks of the machine that it runs on.
+
+PPO, TD3 and SAC are each written once, in the array operations that NumPy and torch share. A
+backend adds the networks and their optimiser: compiled loops for narrow networks on a processor,
+torch for wide ones, bfloat16 and GPUs.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
+
+import numpy as np
+
+from coinassay.agents.settings import AgentSettings
+
+Array = Any  # float32, NumPy's or torch's
+Weights = Sequence[tuple[np.ndarray, np.ndarray]]  # three layers' (outputs, inputs) and bias
+
+WIDE = 128  # from this width, torch's matrix products are worth what each call costs
+
+
+class Network(Protocol):
+    """Two hidden ReLU layers and a linear output. Slopes refer to the latest call."""
+
+    def __call__(self, inputs: Array) -> Array:
+        """Map (rows, inputs) to a new (rows, outputs) array."""
+
+    def backward(self, slope: Array) -> None:
+        """Given the loss's slope at the outputs, keep the gradient for the model's next step."""
+
+    def input_slope(self, slope: Array, last: int) -> Array:
+        """The loss's slope at the `last` inputs: for a critic, at the action."""
+
+    def weights(self) -> Weights:
+        """A copy of the weights."""
+
+
+class Model(Protocol):
+    """Networks and a few free parameters, under one Adam optimiser."""
+
+    @property
+    def networks(self) -> Sequence[Network]: ...
+
+    free: Array
+    free_gradient: Array
+
+    def step(self, rate: float, epsilon: float = 1e-8, max_norm: float = np.inf) -> None:
+        """One step down the gradient, clipped to `max_norm`."""
+
+    def follow(self, leader: Any, tau: float) -> None:
+        """Move the share `tau` of the way to another model of the same shape."""
+
+
+class Backend(Protocol):
+    xp: Any  # the module numpy or torch
+    precision: str
+
+    def model(self, networks: Sequence[Weights], free: Sequence[float] = ()) -> Model: ...
+
+    def array(self, values: np.ndarray) -> Array:
+        """`values` where the backend computes, sharing their memory if it can."""
+
+    def numpy(self, values: Array) -> np.ndarray:
+        """The reverse of `array`."""
+
+    def take(self, table: Array, rows: np.ndarray) -> Array:
+        """A copy of these rows."""
+
+    def running(self) -> AbstractContextManager[Any]:
+        """The state of the process in which to train."""
+
+
+def choose_backend(settings: AgentSettings) -> Backend:
+    """Only the second of these imports torch."""
+    if settings.device == "cpu" and settings.width < WIDE and settings.precision != "bfloat16":
+        from coinassay.agents.learning.numba_backend import NumbaBackend
+
+        return NumbaBackend()
+    from coinassay.agents.learning.torch_backend import TorchBackend
+
+    return TorchBackend(settings.device, settings.precision)

@@ -1,0 +1,221 @@
+"""The episodes that every learner trains on, ours and stable-baselines3's.
+
+An episode starts from cash on a random bar of the training ranges, and never leaves its range. A
+joint network's portfolio holds every coin. A shared network's holds one, drawn with its bar from
+the coins that could be held then: the learner knows which of its actions earned what, and a
+transition costs the same however many coins there are.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coinassay.agents.learning.acting import explore
+from coinassay.agents.learning.kernels import Layers, forward
+from coinassay.agents.learning.learner import Columns
+from coinassay.agents.strategy import Recipe
+from coinassay.compiling import compiled
+from coinassay.data.features import Scaler
+from coinassay.envs import Market, MarketSettings, Simulator
+from coinassay.envs.accounting import Books, Prices, Rules, Tape, advance, begin
+from coinassay.envs.observation import View, observe
+from coinassay.errors import InputError
+
+MOVES_MEASURED = 50_000  # enough to scale the rewards by
+
+
+class Stretches(NamedTuple):
+    """Runs of consecutive rows on which an episode may start, laid end to end."""
+
+    firsts: np.ndarray
+    stops: np.ndarray  # the row before which an episode in it must end
+    coins: np.ndarray
+    offsets: np.ndarray  # where each begins once laid end to end, and then the total
+
+    @classmethod
+    def of(cls, member: np.ndarray, ranges: Sequence[range]) -> "Stretches":
+        """Each coin's spells as a member. An episode has one bar more, for the forced sale."""
+        parts = []
+        for rows in ranges:
+            known = np.pad(member[rows.start - 1 : rows.stop - 1], ((1, 1), (0, 0)))
+            edges, coins = np.divmod(np.flatnonzero(known[1:] != known[:-1]), known.shape[1])
+            order = np.argsort(coins, kind="stable")
+            firsts, ends = (rows.start + edges[order]).reshape(-1, 2).T
+            stops = np.minimum(ends + 1, rows.stop)
+            parts.append((firsts, stops, coins[order][::2], ends - firsts))
+        firsts, stops, coins, lengths = np.concatenate(parts, axis=1)
+        if not len(firsts):
+            raise InputError(
+                "No coin can be held on the training bars. Train on a later period, or widen the "
+                "universe."
+            )
+        return cls(firsts, stops, coins, np.r_[0, lengths.cumsum()])
+
+    def at(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The first row, stop and coin that lie these shares, in [0, 1), of the way along."""
+        places = (shares * self.offsets[-1]).astype(np.int64)
+        which = np.searchsorted(self.offsets, places, side="right") - 1
+        first = self.firsts[which] + places - self.offsets[which]
+        return first, self.stops[which], self.coins[which]
+
+
+class World(NamedTuple):
+    """All that a step reads and writes."""
+
+    prices: Prices
+    rules: Rules
+    books: Books
+    tape: Tape
+    features: np.ndarray
+    sight: View  # numba keeps the name `view` for arrays
+    columns: Columns
+    shared: bool
+    reward_gain: float
+    observations: np.ndarray  # to act on next
+    rewards: np.ndarray
+    starts: np.ndarray  # coming episodes: first row, stop and coin
+    started: np.ndarray  # (1,): how many of them are used
+
+
+class Episodes:
+    """`agent.environments` episodes side by side. One that ends is replaced at once.
+
+    Of `recipe.agent` it reads `network`, `environments`, `episode_steps` and `reward_scale`.
+    """
+
+    def __init__(
+        self, market: Market, ranges: Sequence[range], recipe: Recipe, scaler: Scaler, seed: int = 0
+    ) -> None:
+        settings, agent = recipe.market, recipe.agent
+        shared, self.count = agent.network == "shared", agent.environments
+        simulator = Simulator(market, settings, scaler, self.count, slots=1 if shared else None)
+        self._stretches = spells = Stretches.of(market.member, ranges)
+        if not shared:
+            self._stretches = Stretches.of(market.member.any(axis=1, keepdims=True), ranges)
+        self._episode_bars = agent.episode_steps * settings.decision_bars
+        stake = simulator.rules.max_weight if shared else settings.leverage
+        self.reward_gain = agent.reward_scale / (stake * _typical_move(market, spells, settings))
+        slots, observed = simulator.books.holdings.shape[1], simulator.observation_size - shared
+        self.columns = Columns.of(observed, slots)
+        self._world = World(
+            *(simulator.prices, simulator.rules, simulator.books, simulator.tape),
+            *(simulator.features, simulator.view, self.columns, shared, self.reward_gain),
+            observations=np.empty((self.count, observed), dtype=np.float32),
+            rewards=np.empty((self.count, slots)),
+            starts=np.empty((0, 3), dtype=np.int64),
+            started=np.zeros(1, dtype=np.int64),
+        )
+        self.restart(seed)
+
+    @property
+    def observations(self) -> np.ndarray:
+        """What to act on next. Each step overwrites it."""
+        return self._world.observations
+
+    def restart(self, seed: int | None = None) -> None:
+        """Begin every episode anew."""
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+            self._world.started[0] = len(self._world.starts)
+        _restart_all(self._ready(1))
+
+    def step(self, actions: np.ndarray, rows: np.ndarray) -> None:
+        """Take (count, actions) float32 actions, and write the transitions into `rows`."""
+        if (actions.shape, rows.shape) != (self._world.rewards.shape, self.table(1).shape[1:]):
+            raise InputError(f"Give {self._world.rewards.shape} actions, not {actions.shape}.")
+        _step(self._ready(1), np.ascontiguousarray(actions, dtype=np.float32), rows)
+
+    def roll(
+        self, algorithm: int, actor: Layers, hidden: np.ndarray, noise: np.ndarray, out: np.ndarray
+    ) -> None:
+        """A `step` for each of `noise`, with a compiled actor and without leaving compiled code."""
+        _roll(self._ready(len(noise)), algorithm, actor, hidden, noise, out)
+
+    def table(self, steps: int) -> np.ndarray:
+        """Room for the transitions of this many steps."""
+        return np.zeros((steps, self.count, self.columns.size), dtype=np.float32)
+
+    def _ready(self, steps: int) -> World:
+        """The world, with enough episodes drawn even if each lasts one step."""
+        world, needed = self._world, steps * self.count
+        waiting = world.starts[world.started[0] :]
+        if len(waiting) < needed:
+            first, stop, coin = self._stretches.at(self._rng.random(2 * needed))
+            drawn = np.column_stack([first, np.minimum(first + self._episode_bars, stop), coin])
+            self._world = world._replace(starts=np.concatenate([waiting, drawn]))
+            world.started[0] = 0
+        return self._world
+
+
+def _typical_move(market: Market, spells: Stretches, settings: MarketSettings) -> float:
+    """The usual reward of a step with all the equity in one coin, so that settings suit any bar."""
+    count = min(MOVES_MEASURED, spells.offsets[-1])
+    rows, _, coins = spells.at((np.arange(count) + 0.5) / count)
+    lasting = ~market.ended[rows, coins]
+    rows, coins = rows[lasting], coins[lasting]
+    squares = np.log(market.close[rows, coins] / market.close[rows - 1, coins]) ** 2
+    move = np.sqrt(np.nansum(squares) / max(len(squares), 1) * settings.decision_bars)
+    unit = settings.initial_cash if settings.reward == "value" else 1.0
+    return max(float(move), settings.fee, 1e-6) * unit
+
+
+@compiled(_nrt=False, forceinline=True)
+def _look(world: World, book: int) -> None:
+    closes, out = world.prices.close, world.observations[book]
+    observe(closes, world.features, world.sight, world.books, book, out, not world.shared)
+
+
+@compiled(_nrt=False)
+def _restart(world: World, book: int) -> None:
+    start = world.starts[world.started[0]]
+    world.started[0] += 1
+    begin(world.books, book, world.sight.initial_cash, start[0], start[1])
+    if world.shared:
+        world.books.coins[book, 0] = start[2]
+    _look(world, book)
+
+
+@compiled(_nrt=False)
+def _restart_all(world: World) -> None:
+    for book in range(len(world.observations)):
+        _restart(world, book)
+
+
+@compiled(_nrt=False)
+def _step(world: World, actions: np.ndarray, rows: np.ndarray) -> None:
+    at, books, seen = world.columns, world.books, world.observations
+    advance(world.prices, world.rules, books, world.tape, actions, world.rewards)
+    for book in range(len(actions)):
+        row, reward = rows[book], 0.0
+        outcome = row[at.reached :]
+        for k in range(seen.shape[1]):
+            row[k] = seen[book, k]
+        for slot in range(actions.shape[1]):
+            row[at.action + slot] = actions[book, slot]
+            reward += world.rewards[book, slot]
+        ongoing = books.row[book] < books.last_row[book]
+        row[at.reward], row[at.ongoing] = reward * world.reward_gain, ongoing
+        row[at.alive] = not books.liquidated[book]
+        _look(world, book)
+        for k in range(seen.shape[1]):
+            outcome[k] = seen[book, k]
+        if not ongoing:
+            _restart(world, book)
+
+
+@compiled()
+def _roll(
+    world: World,
+    algorithm: int,
+    actor: Layers,
+    hidden: np.ndarray,
+    noise: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    heads = np.empty((noise.shape[1], len(actor[3])), dtype=np.float32)
+    actions = np.empty(noise.shape[1:], dtype=np.float32)
+    for step in range(len(noise)):
+        forward(actor, world.observations, hidden, heads)
+        explore(algorithm, heads, noise[step], actions)
+        _step(world, actions, out[step])

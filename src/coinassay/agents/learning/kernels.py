@@ -1,0 +1,207 @@
+"""A network's passes and Adam, compiled for one processor core.
+
+A network has two hidden ReLU layers, padded with dead units to a multiple of `LANES`. Its
+`layers` are four arrays, the first three in panels of `LANES` units each:
+
+    first    (panels, inputs + 1, LANES)   the last row is the bias
+    second   (panels, width + 1, LANES)    the same
+    heads    (panels, outputs, LANES)
+    offsets  (outputs,)                    the heads' bias
+
+Each row of a batch is summed in the same order, so its result does not depend on the others.
+Nothing here allocates or checks an index.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+
+from coinassay.agents.learning.lanes import (
+    BLOCK,
+    LANES,
+    add,
+    gated,
+    load,
+    multiply_add,
+    registers,
+    spread,
+    store,
+    total,
+    zeros,
+)
+from coinassay.compiling import compiled
+
+Layers = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+CHUNK = 64  # rows that go through all the layers together, and stay in the first-level cache
+# As the `last` row of our own buffers, which have room for whole blocks: the check compiles away.
+PADDED = 2**63 - 1
+BETAS = (0.9, 0.999)
+NEGLIGIBLE = np.float32(1e-30)
+
+_FLAT, _TABLE, _STACK = types.float32[::1], types.float32[:, ::1], types.float32[:, :, ::1]
+_VIEW = types.Array(types.float32, 2, "A", readonly=True)
+_LAYERS = types.Tuple([_STACK, _STACK, _STACK, _FLAT])
+_inlined = njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@_inlined
+def _accumulate(
+    sums: Any, left: np.ndarray, row: int, last: int, right: np.ndarray, column: int
+) -> Any:
+    """sums += left[row : row + BLOCK] @ right[:, column : column + LANES].
+
+    Rows of `left` beyond `last` repeat that one. Returns the plain sum of `right`'s rows.
+    """
+    plain = zeros()
+    for inner in range(left.shape[1]):
+        vector = load(right, inner, column)
+        plain = add(plain, vector)
+        for at in range(BLOCK):
+            sums[at] = multiply_add(spread(left, min(row + at, last), inner), vector, sums[at])
+    return plain
+
+
+@_inlined
+def _layer(values: np.ndarray, last: int, weights: np.ndarray, out: np.ndarray) -> None:
+    """out = ReLU(values @ weights + bias)."""
+    sums = registers()
+    for panel in range(len(weights)):
+        matrix = weights[panel]
+        for row in range(0, len(values), BLOCK):
+            for at in range(BLOCK):
+                sums[at] = load(matrix, values.shape[1], 0)
+            _accumulate(sums, values, row, last, matrix, 0)
+            for at in range(BLOCK):
+                store(out, row + at, panel * LANES, gated(sums[at], sums[at]))
+
+
+@_inlined
+def _layer_slope(
+    slope: np.ndarray, last: int, weights: np.ndarray, gate: np.ndarray, out: np.ndarray
+) -> None:
+    """out = slope @ weights, where the units in `gate` were active."""
+    sums = registers()
+    for panel in range(len(weights)):
+        matrix, column = weights[panel], panel * LANES
+        for row in range(0, len(slope), BLOCK):
+            for at in range(BLOCK):
+                sums[at] = zeros()
+            _accumulate(sums, slope, row, last, matrix, 0)
+            for at in range(BLOCK):
+                store(out, row + at, column, gated(sums[at], load(gate, row + at, column)))
+
+
+@_inlined
+def _add_gradient(values: np.ndarray, last: int, slope: np.ndarray, gradient: np.ndarray) -> None:
+    """gradient += values.T @ slope, and the bias's if `gradient` has a row for it."""
+    sums, count = registers(), values.shape[1]
+    for panel in range(len(gradient)):
+        matrix, bias = gradient[panel], zeros()
+        for row in range(0, count, BLOCK):
+            for at in range(BLOCK):
+                sums[at] = load(matrix, min(row + at, last), 0)
+            bias = _accumulate(sums, values.T, row, last, slope, panel * LANES)
+            for at in range(BLOCK):
+                store(matrix, min(row + at, last), 0, sums[at])
+        if len(matrix) > count:
+            store(matrix, count, 0, add(load(matrix, count, 0), bias))
+
+
+@_inlined
+def _dots(values: np.ndarray, weights: np.ndarray, unit: int, offset: float, out: Any) -> None:
+    """out = values @ weights[:, unit] + offset, for results too few to fill a vector."""
+    sums, last = registers(), len(values) - 1
+    for row in range(0, len(values), BLOCK):
+        for at in range(BLOCK):
+            sums[at] = zeros()
+        for panel in range(len(weights)):
+            vector = load(weights[panel], unit, 0)
+            for at in range(BLOCK):
+                sums[at] = multiply_add(load(values, row + at, panel * LANES), vector, sums[at])
+        for at in range(BLOCK - 1, -1, -1):  # backwards, so that the true last row is stored last
+            out[np.uint64(min(row + at, last))] = total(sums[at]) + offset
+
+
+@compiled(types.void(_LAYERS, _VIEW, _STACK, _TABLE), _nrt=False)
+def forward(layers: Layers, inputs: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out`, (rows, outputs), and `hidden`, (2, rows in whole blocks, width)."""
+    first, second, heads, offsets = layers
+    for start in range(0, len(inputs), CHUNK):
+        stop = min(start + CHUNK, len(inputs))
+        lower, upper = hidden[0][start:stop], hidden[1][start:stop]
+        _layer(inputs[start:stop], stop - start - 1, first, lower)
+        _layer(lower, PADDED, second, upper)
+        for unit in range(len(offsets)):
+            _dots(upper, heads, unit, offsets[unit], out[start:stop, unit])
+
+
+@compiled(
+    types.void(_LAYERS, _VIEW, _STACK, _TABLE, _STACK, _STACK, _LAYERS, _TABLE),
+    _nrt=False,
+    fastmath={"reassoc"},
+)
+def backward(
+    layers: Layers,
+    inputs: np.ndarray,
+    hidden: np.ndarray,
+    slope: np.ndarray,
+    scratch: np.ndarray,
+    transposed: np.ndarray,
+    gradients: Layers,
+    input_slope: np.ndarray,
+) -> None:
+    """From the loss's `slope` at the outputs, find its slope at the last few inputs.
+
+    If `input_slope` has no columns, add to `gradients` instead. `scratch` is (2, CHUNK, width)
+    and `transposed` is (panels, width, LANES).
+    """
+    first, second, heads, _ = layers
+    for panel in range(len(second)):
+        for unit in range(transposed.shape[1]):
+            for lane in range(LANES):
+                source = panel * LANES + lane
+                transposed[panel, unit, lane] = second[unit // LANES, source, unit % LANES]
+    size, wanted = inputs.shape[1], input_slope.shape[1]
+    for start in range(0, len(inputs), CHUNK):
+        stop = min(start + CHUNK, len(inputs))
+        lower, upper, at_heads = hidden[0][start:stop], hidden[1][start:stop], slope[start:stop]
+        at_lower, at_upper = scratch[0][: stop - start], scratch[1][: stop - start]
+        _layer_slope(at_heads, stop - start - 1, heads, upper, at_upper)
+        _layer_slope(at_upper, PADDED, transposed, lower, at_lower)
+        for column in range(wanted):
+            unit, out = size - wanted + column, input_slope[start:stop, column]
+            _dots(at_lower, first, unit, np.float32(0), out)
+        if not wanted:
+            _add_gradient(inputs[start:stop], size - 1, at_lower, gradients[0])
+            _add_gradient(lower, PADDED, at_upper, gradients[1])
+            _add_gradient(at_heads, slope.shape[1] - 1, upper, gradients[2])
+            for unit in range(slope.shape[1]):
+                summed = np.float32(0)
+                for row in range(len(at_heads)):
+                    summed += at_heads[row, unit]
+                gradients[3][unit] += summed
+
+
+@compiled(types.void(_TABLE, types.int64, *[types.float64] * 3), fastmath={"reassoc", "contract"})
+def adam(state: np.ndarray, count: int, rate: float, epsilon: float, max_norm: float) -> None:
+    """Step number `count` of Adam (Kingma and Ba, 2015), which also clears the gradient.
+
+    The rows of `state` are the values, their gradient and its two moving averages.
+    """
+    values, gradient, mean, square = state[0], state[1], state[2], state[3]
+    single, norm = np.float32, np.float32(0)
+    for at in range(len(values)):
+        norm += gradient[at] * gradient[at]
+    shrink = single(min(1.0, max_norm / (np.sqrt(norm) + 1e-6)))
+    size, unbias = single(rate / (1 - BETAS[0] ** count)), single((1 - BETAS[1] ** count) ** -0.5)
+    for at in range(len(values)):
+        slope = gradient[at] * shrink
+        first = mean[at] + single(1 - BETAS[0]) * (slope - mean[at])
+        second = square[at] + single(1 - BETAS[1]) * (slope * slope - square[at])
+        values[at] -= size * first / (np.sqrt(second) * unbias + single(epsilon))
+        # A dead unit's averages would decay into denormal numbers, which are slow.
+        mean[at] = single(0) if abs(first) < NEGLIGIBLE else first
+        square[at] = single(0) if second < NEGLIGIBLE else second
+        gradient[at] = 0

@@ -1,0 +1,64 @@
+"""What PPO, TD3 and SAC have in common: the table of transitions, and how one is driven."""
+
+from abc import ABC, abstractmethod
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from coinassay.agents.learning.backend import Array, Backend, Network
+from coinassay.agents.settings import AgentSettings
+
+LOG_STD_LIMITS = (-20.0, 2.0)  # of SAC's noise
+
+
+class Columns(NamedTuple):
+    """Where each part of a transition starts in its row. The observation comes first.
+
+    Each observation is followed by room for an action, so that a critic reads a pair in place.
+    """
+
+    action: int
+    reward: int
+    alive: int  # 0 after a liquidation, when there is no future to value
+    ongoing: int  # 0 after an episode's last step, however it ended
+    reached: int  # the observation that the action led to
+    next_action: int
+    size: int
+
+    @classmethod
+    def of(cls, observed: int, actions: int) -> "Columns":
+        return cls(*np.cumsum([observed, actions, 1, 1, 1, observed, actions]).tolist())
+
+
+class Learner(ABC):
+    """An algorithm's networks, and its update. Every random number comes from `rng`."""
+
+    actor: Network
+
+    def __init__(
+        self, settings: AgentSettings, columns: Columns, backend: Backend, rng: np.random.Generator
+    ) -> None:
+        self.settings, self.columns, self.backend, self.rng = settings, columns, backend, rng
+        self.observed, self.actions = columns.action, columns.reward - columns.action
+
+    @abstractmethod
+    def exploration(self) -> np.ndarray | float:
+        """What the standard normal noise of the next rollout is multiplied by."""
+
+    @abstractmethod
+    def learn(self, rollout: np.ndarray, noise: np.ndarray, rate: float) -> None:
+        """Update from (steps, environments, columns) transitions, drawn with standard `noise`."""
+
+    def normal(self, *rows: int) -> np.ndarray:
+        """Standard normal noise for an action in each of `rows`."""
+        return self.rng.standard_normal((*rows, self.actions), dtype=np.float32)
+
+    def over_actions(self, values: Array) -> Array:
+        """Each row's sum, as a column."""
+        return values if self.actions == 1 else values.sum(axis=1, keepdims=True)
+
+    def layer_shapes(self, inputs: int, outputs: int) -> list[tuple[int, int]]:
+        """(outputs, inputs) for each layer of a network."""
+        sizes = [inputs, self.settings.width, self.settings.width, outputs]
+        return [(after, before) for before, after in pairwise(sizes)]

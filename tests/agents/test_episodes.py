@@ -1,0 +1,108 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from coinassay.agents import AgentSettings, Recipe
+from coinassay.agents.learning.episodes import Episodes
+from coinassay.agents.learning.numba_backend import NumbaBackend
+from coinassay.agents.learning.off_policy import SAC, TD3
+from coinassay.agents.learning.ppo import PPO
+from coinassay.agents.learning.vec_env import MarketVecEnv
+from coinassay.agents.training import collect
+from coinassay.data.features import Scaler
+from coinassay.envs import MarketSettings
+from coinassay.errors import InputError
+from tests.markets import by_hand, candles_by_hand, featureless
+
+
+def telling(coins):
+    """Shows `by_hand`'s one feature as (row + 100 × coin) / 100."""
+    sources = np.arange(coins)[:, None]
+    spread = np.full((coins, 1), 100.0)
+    return Scaler(("row",), np.zeros(1, int), sources, -100.0 * sources, spread, np.ones(coins))
+
+
+def cells(observations):
+    return np.rint(100 * observations[..., -1]).astype(int)
+
+
+def test_episodes_start_evenly_where_a_coin_can_be_held_and_stay_in_their_range():
+    member = np.ones((60, 2), dtype=bool)
+    member[10:45, 1] = False
+    market = replace(by_hand(np.full((60, 2), 10.0)), member=member)
+    agent = AgentSettings(environments=500, episode_steps=4)
+    recipe = Recipe(agent=agent, market=MarketSettings(decision_bars=1))
+    episodes = Episodes(market, [range(1, 20), range(40, 50)], recipe, telling(2))
+    table, at = episodes.table(100), episodes.columns
+    for rows in table:
+        episodes.step(np.ones((500, 1)), rows)
+    seen, reached = cells(table[..., : at.action]), cells(table[..., at.reached : at.next_action])
+    ended = table[..., at.ongoing] == 0
+
+    starts, counts = np.unique(seen[1:][ended[:-1]], return_counts=True)
+    assert starts.tolist() == [*range(19), *range(39, 49), *range(100, 110), *range(145, 149)]
+    assert counts.max() < 1.5 * counts.min()
+    np.testing.assert_array_equal(reached, seen + 1)
+    np.testing.assert_array_equal(seen[1:][~ended[:-1]], reached[:-1][~ended[:-1]])
+    # The second coin leaves at row 10's close, and is sold on row 11.
+    assert set(reached.flat) == {*range(1, 20), *range(40, 50), *range(101, 112), *range(146, 150)}
+    assert not table[reached == 111, at.reached].any()
+
+
+def test_rows_on_which_nothing_can_be_held_are_refused():
+    market = by_hand(np.full(9, 10.0))
+    with pytest.raises(InputError, match="No coin can be held"):
+        Episodes(replace(market, member=~market.member), [range(1, 9)], Recipe(), telling(1))
+
+
+@pytest.mark.parametrize(("network", "gains"), [("shared", {0.05, -0.1}), ("joint", {0.05 - 0.1})])
+def test_a_portfolio_is_paid_for_its_own_coins(network, gains):
+    market = by_hand([[10, 10], [11, 8]], open=[[10, 10]] * 2)
+    settings = MarketSettings(max_weight=0.5, fee=0)
+    recipe = Recipe(agent=AgentSettings(environments=20, network=network), market=settings)
+    env = MarketVecEnv(market, [range(1, 2)], recipe, Scaler.blind(2))
+    env.reset()
+    rewards = env.step(np.ones((20, *env.action_space.shape)))[1]
+    assert np.unique(np.expm1(rewards / env.reward_gain)) == pytest.approx(sorted(gains))
+    typical = np.sqrt(np.mean(np.log([1.1, 0.8]) ** 2) * settings.decision_bars)
+    stake = 0.5 if network == "shared" else 1
+    assert env.reward_gain == pytest.approx(recipe.agent.reward_scale / (stake * typical))
+
+
+def test_only_a_liquidation_terminates():
+    candles = candles_by_hand([10, 7], open=[10, 10], funding=0)
+    settings = MarketSettings(kind="perpetual", leverage=5)
+    recipe = Recipe(agent=AgentSettings(environments=2), market=settings)
+    env = MarketVecEnv(featureless(candles), [range(1, 2)], recipe, telling(1))
+    env.reset()
+    observations, rewards, ended, infos = env.step(np.array([[1.0], [-1.0]]))
+    assert ended.all()
+    assert rewards[0] < 0 < rewards[1]
+    assert [info["TimeLimit.truncated"] for info in infos] == [False, True]
+    assert infos[1]["terminal_observation"][0] < 0
+    assert not observations.any()
+
+
+@pytest.mark.parametrize("algorithm", [PPO, TD3, SAC])
+def test_a_compiled_rollout_is_the_steps_of_an_exploring_actor(algorithm):
+    market = by_hand(np.exp(np.random.default_rng(0).normal(0, 0.01, (90, 3)).cumsum(axis=0)))
+    name = algorithm.__name__.lower()
+    agent = AgentSettings(algorithm=name, environments=9, episode_steps=5, exploration=0.8)
+    rolled, stepped = (
+        Episodes(market, [range(1, 90)], Recipe(agent=agent), telling(3)) for _ in range(2)
+    )
+    at, table = rolled.columns, rolled.table(12)
+    learner = algorithm(agent, at, NumbaBackend(), np.random.default_rng(0))
+    for rows, noise in zip(table, collect(rolled, learner, table), strict=True):
+        heads = learner.actor(stepped.observations)
+        expected = {
+            "ppo": heads + 0.8 * noise,
+            "td3": np.clip(np.tanh(heads) + 0.8 * noise, -1, 1),
+            "sac": np.tanh(heads[:, :1] + np.exp(heads[:, -1:]) * noise),
+        }
+        actions, (again,) = rows[:, at.action : at.reward], stepped.table(1)
+        np.testing.assert_allclose(actions, expected[name], atol=1e-6)
+        stepped.step(actions, again)
+        np.testing.assert_array_equal(rows, again)
+    assert table[..., at.reward].any()
