@@ -28,7 +28,7 @@ class EstimatorOptions(Settings):
     """The keys of [strategy] that are ours, not the estimator's."""
 
     horizon_bars: int = Field(default=24, ge=1, le=100_000)
-    """The estimator predicts a coin's log return over this many bars."""
+    """The estimator predicts the sum of a coin's returns over this many bars."""
     band: float = Field(default=1.0, ge=0)
     """A position changes when the predicted gain exceeds this many times the cost of the trade."""
     max_samples: int = Field(default=200_000, ge=10)

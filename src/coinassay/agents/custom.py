@@ -1,0 +1,84 @@
+"""A user's class: a rule that is first fitted, on copies of the training rows."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from coinassay.agents.rules import Frames, Rule, frames_of
+from coinassay.agents.strategy import Recipe
+from coinassay.code import blame
+from coinassay.data.features import Scaler
+from coinassay.envs import Market
+from coinassay.errors import InputError
+
+FOLDER = "model/"
+_PICKLE_NAME = re.compile(r"\.(pkl|pickle|joblib|dill)(\.\w+)?$", re.IGNORECASE)
+_PICKLE_START = re.compile(rb"\x80([\x02\x03][^\x00]|[\x04\x05]\x95)")
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Rule):
+    """Only what `save` wrote ever trades, so what is judged is what is stored."""
+
+    saved: dict[str, bytes]
+
+    @classmethod
+    def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Custom":
+        assert recipe.strategy
+        name, frames = recipe.strategy.name, frames_of(market)
+        # A slice would keep the whole array within reach.
+        data = [
+            {key: frame.take(list(rows)) for key, frame in frames.items()}
+            for rows in ranges
+            if rows
+        ]
+        with TemporaryDirectory() as folder:
+            with blame(name):
+                model = recipe.strategy.target()(**recipe.strategy.arguments())
+                model.fit(data, seed)
+                model.save(Path(folder))
+            files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+            saved = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+        return cls(recipe, Scaler.blind(market.coins), _without_pickles(saved, name))
+
+    @contextmanager
+    def _function(self) -> Iterator[Callable[[Frames], Any]]:
+        with TemporaryDirectory() as folder:
+            for name, content in self.saved.items():
+                (Path(folder) / name).parent.mkdir(parents=True, exist_ok=True)
+                (Path(folder) / name).write_bytes(content)
+
+            def weights(candles: Frames) -> Any:
+                # A new one for each call, which cannot remember the bars that an earlier one saw.
+                model = self.strategy.target()(**self.strategy.arguments())
+                if model.load(Path(folder)) not in (None, model):
+                    raise InputError(
+                        f"{self.strategy.name}.load returned another object. Make it an ordinary "
+                        "method that fills in `self`."
+                    )
+                return model.weights(candles)
+
+            yield weights
+
+    def files(self) -> dict[str, bytes]:
+        return super().files() | {FOLDER + name: content for name, content in self.saved.items()}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
+        saved = {k.removeprefix(FOLDER): v for k, v in files.items() if k.startswith(FOLDER)}
+        name = common["recipe"].strategy.name
+        return super().from_files(files, saved=_without_pickles(saved, name), **common)
+
+
+def _without_pickles(saved: dict[str, bytes], owner: str) -> dict[str, bytes]:
+    for name, content in saved.items():
+        if _PICKLE_NAME.search(name) or (_PICKLE_START.match(content) and content.endswith(b".")):
+            raise InputError(
+                f"{owner}.save wrote a pickle, {name}, which could run any code when loaded. Save "
+                "JSON, NumPy arrays or safetensors."
+            )
+    return saved

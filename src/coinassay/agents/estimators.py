@@ -1,0 +1,220 @@
+"""A scikit-learn-style regressor that predicts returns, and the positions that follow from them."""
+
+import io
+import json
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from coinassay.agents.strategy import Recipe, Trained
+from coinassay.agents.strategy_settings import EstimatorOptions, StrategySettings
+from coinassay.code import blame
+from coinassay.data.features import Scaler
+from coinassay.envs import Market, MarketSettings, Simulator
+from coinassay.envs.observation import position_inputs, split_by_coin
+from coinassay.errors import DivergedError, InputError
+
+MODEL_FILE = "estimator.skops"
+MEMORY_HORIZONS = 10  # a position lapses if no prediction has called for it in this many horizons
+CHUNK_CELLS = 250_000
+TRUSTED = ("sklearn", "numpy", "scipy", "collections")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator(Trained):
+    """One model for all coins. Only its stored form ever trades."""
+
+    stored: bytes
+
+    @classmethod
+    def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Estimator":
+        strategy = _strategy(recipe)
+        scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
+        options = strategy.options(EstimatorOptions)
+        inputs, labels = samples(market, ranges, scaler, recipe.market, options)
+        model = strategy.new_estimator()
+        with blame(f"Fitting {strategy.name}"):
+            if hasattr(model, "get_params"):
+                unseeded = (key for key, value in model.get_params().items() if value is None)
+                seeds = [key for key in unseeded if key.rpartition("__")[2] == "random_state"]
+                model.set_params(**dict.fromkeys(seeds, seed % 2**32))
+            model.fit(inputs, labels)
+        with blame(f"Storing {strategy.name} without a pickle"):
+            return cls(recipe, scaler, _dump(model))
+
+    @property
+    def options(self) -> EstimatorOptions:
+        return _strategy(self.recipe).options(EstimatorOptions)
+
+    @cached_property
+    def model(self) -> Any:
+        """The fitted estimator."""
+        return _load(self.stored, _strategy(self.recipe))
+
+    def predict(self, market: Market, rows: np.ndarray) -> np.ndarray:
+        """Each coin's return over the horizon after each of `rows`; NaN where it may not be held."""
+        name, predictions = _strategy(self.recipe).name, []
+        for part in np.array_split(rows, 1 + len(rows) * market.coins // CHUNK_CELLS):
+            inputs, usable = _inputs(market, part, self.scaler, self.settings)
+            predictions.append(np.full(usable.shape, np.nan))
+            if len(inputs):
+                with blame(f"Predicting with {name}"):
+                    values = np.asarray(self.model.predict(inputs), float).reshape(len(inputs))
+                if not np.isfinite(values).all():
+                    raise DivergedError(f"The predictions of {name} are not finite.")
+                predictions[-1][usable] = values
+        return np.concatenate(predictions)
+
+    def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
+        return [self._orders(market, rows) for rows in episodes]
+
+    def _orders(self, market: Market, episode: range) -> np.ndarray:
+        settings, options, step = self.settings, self.options, self.settings.decision_bars
+        memory = max(1, MEMORY_HORIZONS * options.horizon_bars // step)
+        earlier = min(memory, (episode.start - 1) // step)
+        rows = np.arange(episode.start - 1 - earlier * step, episode.stop - 1, step)
+        members = np.maximum(market.member[rows].sum(axis=1, keepdims=True), 1)
+        share = np.minimum(settings.leverage / members, settings.weight_limit(market.breadth))
+        hurdle = options.band * _trading_cost(market, rows, share, settings)
+        side = sides(self.predict(market, rows), hurdle, memory, settings.perpetual)
+
+        # Trading back to equal shares on every bar would cost more than a slow edge earns.
+        horizon = options.horizon_bars * market.candles.bar
+        tick = np.asarray((market.candles.times[rows] - pd.Timestamp(0, tz="UTC")) // horizon)
+        due = np.ones(side.shape, dtype=bool)
+        due[1:] = (side[1:] != side[:-1]) | (tick[1:] != tick[:-1])[:, None]
+        due[1:] |= ~market.tradable[rows[:-1] + 1]  # the last order may not have filled
+        due[earlier] = True
+        orders = np.full((len(episode), market.coins), np.nan)
+        orders[::step] = np.where(due, side * share, np.nan)[earlier:]
+        return orders
+
+    def history_bars(self, bar: timedelta) -> int:
+        memory = MEMORY_HORIZONS * self.options.horizon_bars + 2 * self.settings.decision_bars
+        return self.recipe.history_bars(bar) + memory
+
+    def files(self) -> dict[str, bytes]:
+        return {MODEL_FILE: self.stored}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
+        if not zipfile.is_zipfile(io.BytesIO(files[MODEL_FILE])):
+            raise ValueError(f"{MODEL_FILE} is damaged")
+        return cls(stored=files[MODEL_FILE], **common)
+
+
+def samples(
+    market: Market,
+    ranges: Sequence[range],
+    scaler: Scaler,
+    settings: MarketSettings,
+    options: EstimatorOptions,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs, and the sum of the returns that followed each, all within one of `ranges`."""
+    horizon = options.horizon_bars
+    usable = [rows for rows in ranges if len(rows) > horizon]
+    count = sum(int(market.member[rows.start : rows.stop - horizon].sum()) for rows in usable)
+    if not count:
+        raise InputError(
+            f"horizon_bars is {horizon:,}, and the longest stretch of training bars has "
+            f"{max(map(len, ranges)):,}. Shorten the horizon, or train on more bars."
+        )
+    stride, inputs, labels = -(-count // options.max_samples), [], []
+    for rows in usable:
+        total = np.zeros((len(rows), market.coins))
+        np.cumsum(market.coin_returns(rows[1:]), axis=0, out=total[1:])
+        chosen = np.arange(0, len(rows) - horizon, stride)
+        values, known = _inputs(market, rows.start + chosen, scaler, settings)
+        inputs.append(values)
+        labels.append((total[chosen + horizon] - total[chosen])[known])
+    return np.concatenate(inputs), np.concatenate(labels)
+
+
+def sides(predictions: np.ndarray, hurdle: np.ndarray, memory: int, short: bool) -> np.ndarray:
+    """+1 from when a prediction exceeds the hurdle, until one falls below minus the hurdle.
+
+    Then it is −1 if `short`, and otherwise 0. It is 0 too where there is no prediction, and once
+    none has been outside the band for `memory` rows.
+    """
+    called = np.select(
+        [np.isnan(predictions), predictions > hurdle, predictions < -hurdle],
+        [0.0, 1.0, -1.0 if short else 0.0],
+        np.nan,
+    )
+    return pd.DataFrame(called).ffill(limit=memory).fillna(0).to_numpy()
+
+
+def _strategy(recipe: Recipe) -> StrategySettings:
+    assert recipe.strategy
+    return recipe.strategy
+
+
+def _inputs(
+    market: Market, rows: np.ndarray, scaler: Scaler, settings: MarketSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    """The features as an agent would see them, and the (rows, coins) mask of those returned."""
+    simulator = Simulator(market, settings, scaler, len(rows))
+    simulator.books.row[:] = np.arange(len(market.close))[rows]  # which checks the bounds
+    blocks = split_by_coin(simulator.observe(), market.coins)
+    usable = market.member[rows] & ~np.isnan(market.features[rows]).all(axis=2)
+    return blocks[usable.ravel(), len(position_inputs(settings)) :].astype(float), usable
+
+
+def _trading_cost(
+    market: Market, rows: np.ndarray, share: np.ndarray, settings: MarketSettings
+) -> np.ndarray:
+    """Of opening or closing a position, as a share of its value and as known at the close."""
+    cost = np.full((len(rows), market.coins), settings.fee + settings.slippage)
+    if settings.liquidity == "estimated":
+        impact = market.impact[rows] * np.sqrt(share * settings.initial_cash)
+        cost += market.half_spread[rows] + impact
+    return cost
+
+
+def _dump(model: Any) -> bytes:
+    """skops' format, less its memory addresses and times, so that equal fits have equal hashes."""
+    import skops.io
+
+    archive = zipfile.ZipFile(io.BytesIO(skops.io.dumps(model)))
+    numbers: dict[int, int] = {}
+    names: dict[str, str] = {}
+
+    def renumbered(node: dict[str, Any]) -> dict[str, Any]:
+        if "__loader__" in node and "__id__" in node:
+            node["__id__"] = numbers.setdefault(node["__id__"], len(numbers) + 1)
+        if "__loader__" in node and "file" in node:
+            node["file"] = names.setdefault(node["file"], f"{len(names)}{node['file'][-4:]}")
+        return node
+
+    schema = json.dumps(json.loads(archive.read("schema.json"), object_hook=renumbered))
+    entries = {"schema.json": schema.encode()} | {new: archive.read(k) for k, new in names.items()}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as steady:
+        for name, content in entries.items():
+            steady.writestr(zipfile.ZipInfo(name), content)
+    return buffer.getvalue()
+
+
+def _load(stored: bytes, strategy: StrategySettings) -> Any:
+    """Trust the numerical libraries' types, and those of packages that the strategy names."""
+    import skops.io
+
+    text = "\n".join(line for lines in strategy.code.files.values() for line in lines)
+    imported = re.findall(r"^\s*(?:from|import)\s+(\w+)", text, re.MULTILINE)
+    named = re.findall(r'"(\w+)[\w.]*:', json.dumps([strategy.estimator, strategy.parameters]))
+    packages = {*TRUSTED, *imported, *named, strategy.code.mount()}
+    with blame(f"Loading {strategy.name}"):
+        types = skops.io.get_untrusted_types(data=stored)
+        if foreign := [name for name in types if name.partition(".")[0] not in packages]:
+            raise InputError(
+                f"The stored {strategy.name} holds a {foreign[0]}, from a package that its code "
+                "does not import. If it belongs there, import that package in the `path` file."
+            )
+        return skops.io.loads(stored, trusted=types)

@@ -1,0 +1,186 @@
+"""A user's function from candles to target weights."""
+
+import json
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from coinassay.agents.foresight import QUICK, THOROUGH, Effort, Trace
+from coinassay.agents.strategy import Recipe, Trained
+from coinassay.agents.strategy_settings import StrategySettings
+from coinassay.code import blame
+from coinassay.data.features import Scaler
+from coinassay.envs import Market, MarketSettings
+from coinassay.envs.backtest import on_decision_bars
+from coinassay.errors import InputError
+
+HISTORY_FILE = "history.json"
+ROUNDED = 1.001  # weights rounded to a few digits may sum to a little over their limit
+
+Frames = dict[str, pd.DataFrame]
+
+# A search gives every rule the same market, so its frames are built once.
+_frames: "weakref.WeakKeyDictionary[Market, Frames]" = weakref.WeakKeyDictionary()
+# What `audited` has just computed, for the backtest that follows it.
+_audit: "weakref.WeakKeyDictionary[Rule, tuple[Market, range, Trace]]" = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(Trained):
+    """It has nothing to fit. Whenever it trades, it is checked for look-ahead."""
+
+    lookback_bars: int | None = field(default=None, kw_only=True)  # None if unmeasured or endless
+
+    @classmethod
+    def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Rule":
+        return cls(recipe, Scaler.blind(market.coins))
+
+    @property
+    def strategy(self) -> StrategySettings:
+        assert self.recipe.strategy
+        return self.recipe.strategy
+
+    def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
+        span = range(min(rows.start for rows in episodes), max(rows.stop for rows in episodes))
+        audited_market, audited_rows, trace = _audit.pop(self, (None, None, None))
+        if not (trace and audited_market is market and audited_rows == span):
+            with self._traced(market, span, QUICK) as trace:
+                pass
+        targets = []
+        for rows in episodes:
+            decided = slice(rows.start - 1, rows.stop - 1)
+            _check_limits(trace, decided, self.settings)
+            targets.append(on_decision_bars(trace.weights[decided], self.settings))
+        return targets
+
+    def audited(self, market: Market, rows: range, thorough: bool = True) -> Self:
+        market = market.showing(self.recipe.feature_names)
+        with self._traced(market, rows, THOROUGH if thorough else QUICK) as trace:
+            if thorough:
+                trace.check(range(rows.start), THOROUGH)
+            audited = replace(self, lookback_bars=trace.history(8 if thorough else 1))
+        _audit.clear()
+        _audit[audited] = market, rows, trace
+        return audited
+
+    def history_bars(self, bar: timedelta) -> int | None:
+        if self.lookback_bars is None:
+            return None
+        return self.lookback_bars + self.recipe.history_bars(bar)
+
+    def files(self) -> dict[str, bytes]:
+        return {HISTORY_FILE: json.dumps({"lookback_bars": self.lookback_bars}).encode()}
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
+        return cls(lookback_bars=json.loads(files[HISTORY_FILE])["lookback_bars"], **common)
+
+    @contextmanager
+    def _function(self) -> Iterator[Callable[[Frames], Any]]:
+        function = self.strategy.target()
+        yield lambda candles: function(candles, **self.strategy.arguments())
+
+    @contextmanager
+    def _traced(self, market: Market, rows: range, effort: Effort) -> Iterator[Trace]:
+        """Run on every bar before the last of `rows`, and check the decisions for `rows`."""
+        name, frames, stop = self.strategy.name, frames_of(market), rows.stop - 1
+        with self._function() as function:
+
+            def run(start: int, stop: int) -> np.ndarray:
+                # pandas copies a slice before it lets anyone write to it.
+                candles = {key: frame.iloc[start:stop] for key, frame in frames.items()}
+                like = frames["close"].iloc[start:stop]
+                with blame(name):
+                    result = function(candles)
+                values = _as_table(result, like, name)
+                weights = np.zeros(values.shape)
+                np.copyto(weights, values, where=market.member[start:stop] & (values == values))
+                return weights
+
+            candles = market.candles
+            trace = Trace(name, run, run(0, stop), market.close, candles.times, candles.symbols)
+            if len(rows) > 1:  # the newest bar has no future to read
+                trace.check(range(rows.start - 1, stop), effort)
+            yield trace
+
+
+def frames_of(market: Market) -> Frames:
+    """`market.frames()`, and any features as one table with a column for each feature and coin."""
+    if market not in _frames:
+        frames = market.frames()
+        if market.feature_names:
+            close = frames["close"]
+            values = market.features.transpose(0, 2, 1).reshape(len(close), -1)
+            columns = pd.MultiIndex.from_product([market.feature_names, close.columns])
+            frames["features"] = pd.DataFrame(values, close.index, columns)
+        # A copy holds each coin's bars side by side, which is how pandas works through them.
+        _frames[market] = {name: frame.copy() for name, frame in frames.items()}
+    return _frames[market]
+
+
+def _as_table(result: Any, like: pd.DataFrame, name: str) -> np.ndarray:
+    """The result as a (bars, coins) array. A coin that it leaves out is NaN."""
+    remedy = 'Return a DataFrame with the index and columns of candles["close"].'
+    if isinstance(result, pd.Series) and like.shape[1] == 1:
+        result = result.to_frame(like.columns[0])
+    if not isinstance(result, pd.DataFrame | np.ndarray):
+        raise InputError(f"{name} returned a {type(result).__name__}, not a table. {remedy}")
+    if isinstance(result, np.ndarray):
+        if result.shape != like.shape:
+            raise InputError(f"{name} returned shape {result.shape}, not {like.shape}. {remedy}")
+    elif not result.index.equals(like.index):
+        raise InputError(
+            f"{name} returned {len(result):,} rows that are not the {len(like):,} bars it was "
+            f"given. {remedy} Slower weights can be carried forward with reindex and ffill."
+        )
+    elif not result.columns.equals(like.columns):
+        odd = result.columns[~result.columns.isin(like.columns) | result.columns.duplicated()]
+        if len(odd):
+            raise InputError(f"{name} returned an unknown or repeated coin, {odd[0]!r}. {remedy}")
+        result = result.reindex(columns=like.columns)
+    try:
+        if isinstance(result, pd.DataFrame) and not (result.dtypes == np.float64).all():
+            return result.to_numpy(dtype=float, na_value=np.nan)
+        return np.asarray(result, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} returned weights that are not numbers ({error}).") from error
+
+
+def _check_limits(trace: Trace, rows: slice, settings: MarketSettings) -> None:
+    weights, limit = trace.weights[rows], settings.leverage * ROUNDED
+    short = not settings.perpetual and weights.min() < 1 - ROUNDED
+    gross = (np.abs(weights) if settings.perpetual else weights) @ np.ones(weights.shape[1])
+    if not short and gross.max() <= limit:
+        return
+
+    def place(wrong: np.ndarray) -> str:
+        row, coin = np.argwhere(wrong)[0]
+        return (
+            f"{trace.name} gives {trace.symbols[coin]} a weight of {weights[row, coin]:.4g} on the "
+            f"bar of {trace.times[rows][row]:%Y-%m-%d %H:%M}"
+        )
+
+    if np.isinf(weights).any():
+        raise InputError(f"{place(np.isinf(weights))}. Look for a division by zero.")
+    if short:
+        raise InputError(
+            f"{place(weights < 1 - ROUNDED)}, and spot cannot be sold short. Use .clip(lower=0), "
+            'or set market.kind = "perpetual".'
+        )
+    if np.abs(weights).max() > 2 * limit and 10 * limit < gross.max() <= 100 * limit:
+        raise InputError(
+            f"{place(np.abs(weights) > 2 * limit)}. Weights are shares of the equity, not percent: "
+            "divide them by 100."
+        )
+    row = int((gross > limit).argmax())
+    raise InputError(
+        f"The weights of {trace.name} add up to {gross[row]:.4g} on the bar of "
+        f"{trace.times[rows][row]:%Y-%m-%d %H:%M}, and the limit is {settings.leverage:g}. Divide "
+        f"them by the number of coins{', or raise market.leverage' * settings.perpetual}."
+    )

@@ -1,0 +1,220 @@
+"""Any continuous-action algorithm of stable-baselines3 or sb3-contrib, through its public API.
+
+The environment, the scaling and the storage are ours. The networks and the learning are theirs.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import gymnasium
+import numpy as np
+import safetensors.numpy
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from coinassay.agents.learning.vec_env import MarketVecEnv
+from coinassay.agents.strategy import Checkpoint, Recipe, Trained
+from coinassay.agents.strategy_settings import StockOptions, StrategySettings
+from coinassay.code import blame
+from coinassay.data.features import Scaler
+from coinassay.envs import Market, MarketSettings, backtest
+from coinassay.envs.observation import split_by_coin
+from coinassay.envs.simulator import spaces
+from coinassay.errors import DivergedError, InputError
+
+WEIGHTS_FILE = "policy.safetensors"
+SHAPE_FILE = "policy.json"
+CURVE_POINTS = 10
+
+
+class Step(NamedTuple):
+    """What a user's reward function is given. Each array has a row for each environment."""
+
+    reward: np.ndarray  # the default: `profit`, scaled so that a full position's is about 0.3
+    profit: np.ndarray  # the change in log equity (or in equity, by market.reward), net of costs
+    drawdown: np.ndarray  # how far the episode's sum of `profit` is below its peak
+    action: np.ndarray  # (environments, coins that the network sees)
+    position: np.ndarray  # the same shape, after the step; 1 is the weight limit
+    previous_position: np.ndarray
+    observation: np.ndarray  # the one that was acted on
+
+
+@dataclass(frozen=True, eq=False)
+class StockPolicy(Trained):
+    """A policy's parameters. The library rebuilds the policy itself from the recipe."""
+
+    weights: dict[str, np.ndarray]
+    sizes: tuple[int, int]  # of an observation and of an action
+
+    @classmethod
+    def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> Trained:
+        strategy = recipe.strategy
+        assert strategy
+        options = strategy.options(StockOptions)
+        scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
+        market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
+        episodes = options.model_dump(include={"network", "environments", "episode_steps"})
+        for_env = recipe.model_copy(update={"agent": type(recipe.agent)(**episodes)})
+        env = _Rewarded(
+            MarketVecEnv(market, ranges, for_env, scaler, market_seed),
+            strategy.code.resolve(options.reward) if options.reward else None,
+            first_position=int(recipe.joint),
+        )
+        model = _model(strategy, env, seed=learner_seed % 2**31)
+        with blame(f"Training {strategy.name}"):
+            callbacks = strategy.built(options.callbacks, "class")
+            try:
+                model.learn(options.steps, [each() if callable(each) else each for each in callbacks])
+            except ValueError:  # torch's check of a distribution's parameters, among others
+                _finite_weights(model)
+                raise
+        sizes = (env.observation_space.shape[0], env.action_space.shape[0])  # type: ignore[index]
+        kind = Recurrent if hasattr(model.policy, "lstm_actor") else Stock
+        return kind(recipe, scaler, _finite_weights(model), sizes, curve=env.curve())
+
+    @cached_property
+    def policy(self) -> Any:
+        """The library's own policy object."""
+        assert self.recipe.strategy
+        # As many as in training, since an algorithm checks its batch size against them.
+        copies = self.recipe.strategy.options(StockOptions).environments
+        envs = DummyVecEnv([lambda: _Spaces(*self.sizes)] * copies)
+        with torch.random.fork_rng(devices=[]):
+            policy = _model(self.recipe.strategy, envs, device="cpu").policy
+        with blame("Loading the policy"):
+            policy.load_state_dict({k: torch.tensor(v) for k, v in self.weights.items()})
+        policy.set_training_mode(False)
+        return policy
+
+    def _predict(self, observations: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+        coins = len(self.scaler.prices)
+        inputs = observations if self.recipe.joint else split_by_coin(observations, coins)
+        with blame("The policy"):
+            actions, state = self.policy.predict(inputs, state, deterministic=True)
+        return actions.reshape(-1, coins), state
+
+    def files(self) -> dict[str, bytes]:
+        shape = {"sizes": self.sizes, "recurrent": isinstance(self, Recurrent)}
+        return {
+            WEIGHTS_FILE: safetensors.numpy.save(self.weights),
+            SHAPE_FILE: json.dumps(shape).encode(),
+        }
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes], **common: Any) -> Self:
+        shape = json.loads(files[SHAPE_FILE])
+        kind: Any = Recurrent if shape["recurrent"] else Stock
+        weights = safetensors.numpy.load(files[WEIGHTS_FILE])
+        return kind(weights=weights, sizes=tuple(shape["sizes"]), **common)
+
+
+class Stock(StockPolicy):
+    """A policy without memory."""
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        return self._predict(observations, None)[0]
+
+
+class Recurrent(StockPolicy):
+    """A policy with memory, which starts empty in each episode. It trades a shadow book."""
+
+    def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
+        shadow = _Remembering(self.settings, self.scaler, self._predict)
+        return [ledger.targets for ledger in backtest(shadow, market, episodes)]
+
+
+class _Spaces(gymnasium.Env):
+    def __init__(self, observation_size: int, action_size: int) -> None:
+        self.observation_space, self.action_space = spaces(observation_size, action_size)
+
+
+@dataclass
+class _Remembering:
+    settings: MarketSettings
+    scaler: Scaler
+    predict: Callable[[np.ndarray, Any], tuple[np.ndarray, Any]]
+    state: Any = None
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        actions, self.state = self.predict(observations, self.state)
+        return actions
+
+
+class _Rewarded(VecEnvWrapper):
+    """Pays the user's reward, if there is one, and keeps the mean of what it paid."""
+
+    def __init__(
+        self, env: MarketVecEnv, reward: Callable[[Step], Any] | None, first_position: int
+    ) -> None:
+        super().__init__(env)
+        self._reward, self._gain = reward, env.reward_gain
+        size, coins = self.observation_space.shape[0], self.action_space.shape[0]  # type: ignore[index]
+        self._positions = slice(first_position, None, (size - first_position) // coins)
+        self._means: list[float] = []
+
+    def reset(self) -> np.ndarray:
+        self._observations = np.asarray(self.venv.reset())
+        self._drawdown = np.zeros(self.num_envs)
+        return self._observations
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        if self._reward:
+            reached = np.array(observations)
+            for index in np.flatnonzero(dones):
+                reached[index] = infos[index]["terminal_observation"]
+            profit, before = rewards / self._gain, self._observations.copy()
+            drawdown = np.maximum(self._drawdown - profit, 0)
+            self._drawdown = np.where(dones, 0, drawdown)
+            positions = reached[:, self._positions], before[:, self._positions]
+            step = Step(rewards, profit, drawdown, self._actions.copy(), *positions, before)
+            rewards = self._checked(self._reward(step))
+        self._observations = np.asarray(observations)
+        self._means.append(float(rewards.mean()))
+        return observations, rewards, dones, infos
+
+    def _checked(self, result: Any) -> np.ndarray:
+        rewards = np.array(result, dtype=np.float32)
+        if rewards.shape != (self.num_envs,):
+            raise InputError(
+                f"The reward function returned shape {rewards.shape}, not ({self.num_envs},). "
+                "Return one number for each environment: sum positions and actions over axis 1."
+            )
+        if not np.isfinite(rewards).all():
+            raise InputError("The reward function returned NaN or infinity. Keep it finite.")
+        return rewards
+
+    def curve(self) -> tuple[Checkpoint, ...]:
+        parts = np.array_split(self._means, max(1, min(CURVE_POINTS, len(self._means))))
+        return tuple(
+            Checkpoint(number / len(parts), float(part.mean()), None)
+            for number, part in enumerate(parts, 1)
+            if len(part)
+        )
+
+
+def _model(strategy: StrategySettings, env: VecEnv, **fixed: Any) -> Any:
+    arguments = {"device": "cpu"} | strategy.arguments() | fixed
+    if isinstance(arguments.get("train_freq"), list):  # TOML has no tuples
+        arguments["train_freq"] = tuple(arguments["train_freq"])
+    with blame(f"Creating {strategy.name}"):
+        model = strategy.target()(**arguments | {"policy": strategy.policy_class(), "env": env})
+    if not (arguments.get("verbose") or arguments.get("tensorboard_log")):
+        model.set_logger(Logger(None, []))  # the default one leaves a folder behind for each fit
+    return model
+
+
+def _finite_weights(model: Any) -> dict[str, np.ndarray]:
+    weights = {k: v.numpy(force=True).copy(order="C") for k, v in model.policy.state_dict().items()}
+    if not all(np.isfinite(array).all() for array in weights.values()):
+        raise DivergedError("Training ended with NaN weights. Try a lower learning rate.")
+    return weights
