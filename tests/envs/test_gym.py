@@ -9,7 +9,8 @@ from stable_baselines3.common import env_checker
 from coinassay.data.features import FeatureSettings, Scaler
 from coinassay.data.generated import generate_market
 from coinassay.envs import MarketSettings, Simulator, TradingEnv
-from tests.markets import by_hand
+from coinassay.errors import InputError
+from tests.markets import by_hand, candles_by_hand
 
 
 @pytest.mark.filterwarnings("error")
@@ -34,6 +35,30 @@ def test_rewards_sum_to_the_change_in_equity_in_every_episode(reward):
         change = np.log(info["equity"] / 1e6) if reward == "log" else info["equity"] - 1e6
         assert total == pytest.approx(change)
         assert (info["row"], change != 0) == (499, True)
+
+
+def test_episodes_start_on_seeded_random_bars_and_tell_the_time():
+    candles = generate_market("noise", bars=1_500, coins=2)
+    env = TradingEnv(candles, MarketSettings(decision_bars=1), episode_bars=3)
+    starts = [env.reset(seed=seed)[1]["row"] for seed in (*range(30), 0)]
+    assert (starts[0] == starts[-1], len(set(starts)) > 20) == (True, True)
+    assert env.rows.start - 1 <= min(starts) < max(starts) < 1_500 - 3
+
+    env.reset(options={"row": 1_400})
+    *_, ended, infos = zip(*(env.step(np.zeros(2)) for _ in range(3)), strict=True)
+    assert ended == (False, False, True)
+    assert [info["time"] for info in infos] == list(candles.times[1_400:1_403])
+    with pytest.raises(InputError, match="cannot start on row 3"):
+        env.reset(options={"row": 3})
+
+
+def test_a_liquidation_terminates():
+    features = FeatureSettings()
+    close = [100.0, 101.0] * features.warmup_bars + [70.0] * 4
+    settings = MarketSettings(kind="perpetual", leverage=5, decision_bars=1)
+    env = TradingEnv(candles_by_hand(close, funding=0.0), settings, features)
+    env.reset(options={"row": len(close) - 5})
+    assert [env.step(np.ones(1))[2:4] for _ in range(2)] == [(False, False), (True, False)]
 
 
 def test_the_observation_shows_the_current_row():

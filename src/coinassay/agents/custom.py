@@ -29,13 +29,7 @@ class Custom(Rule):
     @classmethod
     def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Custom":
         assert recipe.strategy
-        name, frames = recipe.strategy.name, frames_of(market)
-        # A slice would keep the whole array within reach.
-        data = [
-            {key: frame.take(list(rows)) for key, frame in frames.items()}
-            for rows in ranges
-            if rows
-        ]
+        name, data = recipe.strategy.name, [_stretch(market, rows) for rows in ranges if rows]
         with TemporaryDirectory() as folder:
             with blame(name):
                 model = recipe.strategy.target()(**recipe.strategy.arguments())
@@ -72,6 +66,20 @@ class Custom(Rule):
         saved = {k.removeprefix(FOLDER): v for k, v in files.items() if k.startswith(FOLDER)}
         name = common["recipe"].strategy.name
         return super().from_files(files, saved=_without_pickles(saved, name), **common)
+
+
+def _stretch(market: Market, rows: range) -> Frames:
+    """Copies, since a slice keeps its whole array within reach, with each first close set to 1.
+
+    A later stretch's price level would give away where the validation bars before it must lead.
+    """
+    frames = {name: frame.iloc[rows.start : rows.stop].copy() for name, frame in frames_of(market).items()}
+    unit = frames["close"].bfill().iloc[0]
+    for name in ("open", "high", "low", "close"):
+        frames[name] = frames[name] / unit
+    in_coins = [units == "base" for units in market.candles.volume_units]
+    frames["volume"] = frames["volume"] * unit.where(in_coins, 1.0)
+    return frames
 
 
 def _without_pickles(saved: dict[str, bytes], owner: str) -> dict[str, bytes]:

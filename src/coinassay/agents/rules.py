@@ -118,7 +118,7 @@ def frames_of(market: Market) -> Frames:
             close = frames["close"]
             values = market.features.transpose(0, 2, 1).reshape(len(close), -1)
             columns = pd.MultiIndex.from_product([market.feature_names, close.columns])
-            frames["features"] = pd.DataFrame(values, close.index, columns)
+            frames["features"] = pd.DataFrame(values, close.index, columns, copy=False)
         # A copy holds each coin's bars side by side, which is how pandas works through them.
         _frames[market] = {name: frame.copy() for name, frame in frames.items()}
     return _frames[market]
