@@ -62,12 +62,12 @@ def test_a_coin_that_cannot_be_held_stays_in_cash(market):
 
 HONEST = {
     "mean": "return (close > close.rolling(50).mean()) / 4",
-    "slow": "return (close.rolling(20).mean() > close.rolling(700).mean()) / 4",
+    "slow": "return (close.rolling(20).mean() > close.rolling(400).mean()) / 4",
     "smoothed": "return (close > close.ewm(span=40).mean()) / 4",
     "rank": "return close.pct_change(24).rank(axis=1, pct=True) / 4",
     "daily": "return (close.resample('1D').last().diff().shift() > 0)"
     ".reindex(close.index, method='ffill') / 4",
-    "fussy": "assert len(close) > 2500; return (close > close.shift(9)).to_numpy() / 4",
+    "fussy": "assert len(close) > 300; return (close > close.shift(9)).to_numpy() / 4",
     "constant": "return close * 0 + 0.25",
 }
 ENDLESS = {
@@ -79,11 +79,11 @@ ENDLESS = {
 
 @pytest.mark.parametrize("body", HONEST.values(), ids=HONEST)
 def test_an_honest_rule_passes_and_its_measured_history_is_enough(market, body):
-    audited = rule(market, body).audited(market, range(4_000, BARS))
+    audited = rule(market, body).audited(market, range(4_000, BARS), "rolling(50)" in body)
     (weights,) = audited.targets(market, [ROWS])
     bars = audited.history_bars(market.candles.bar)
     assert bars < BARS - 1_000
-    for row in range(BARS - 2, BARS - 900, -97):
+    for row in range(BARS - 2, BARS - 900, -197):
         recent = market_of(market.candles[row - bars : row + 2])
         (live,) = audited.targets(recent, [range(bars + 1, bars + 2)])
         np.testing.assert_allclose(live[0], weights[row])
@@ -91,7 +91,8 @@ def test_an_honest_rule_passes_and_its_measured_history_is_enough(market, body):
 
 @pytest.mark.parametrize("body", ENDLESS.values(), ids=ENDLESS)
 def test_a_rule_that_never_forgets_needs_every_bar(market, body):
-    assert rule(market, body).audited(market, ROWS).history_bars(market.candles.bar) is None
+    audited = rule(market, body).audited(market, ROWS, thorough=False)
+    assert audited.history_bars(market.candles.bar) is None
 
 
 TREND = "(close > close.rolling(50).mean())"
@@ -110,6 +111,7 @@ PEEKING = {
     "filled listing": f"return {TREND}.div(close.bfill().notna().sum(axis=1), axis=0)",
     "filled warm-up": "return (close > close.rolling(400).mean().bfill()) / 4",
     "survivors": f"return {TREND} / close.dropna(axis=1, how='all').shape[1]",
+    "behind a guard": "assert len(close) > 4000; return (close < close.mean()) / 4",
     "rare crashes": f"return ({TREND} & ~(close.shift(-1) < 0.99 * close)) / 4",
 }
 

@@ -83,8 +83,10 @@ def test_the_stationary_state_ignores_the_level_of_prices_and_cash():
     candles = generate_market("drift", bars=600, coins=2)
     prices = {name: 8 * getattr(candles, name) for name in ("open", "high", "low", "close")}
     envs = (
-        TradingEnv(candles),
-        TradingEnv(replace(candles, **prices), MarketSettings(initial_cash=5e4)),
+        TradingEnv(candles, MarketSettings(liquidity="unlimited")),
+        TradingEnv(
+            replace(candles, **prices), MarketSettings(liquidity="unlimited", initial_cash=5e4)
+        ),
     )
     for env in envs:
         env.reset()

@@ -73,11 +73,13 @@ def _stretch(market: Market, rows: range) -> Frames:
 
     A later stretch's price level would give away where the validation bars before it must lead.
     """
-    frames = {name: frame.iloc[rows.start : rows.stop].copy() for name, frame in frames_of(market).items()}
+    frames = {
+        name: frame.iloc[rows.start : rows.stop].copy() for name, frame in frames_of(market).items()
+    }
     unit = frames["close"].bfill().iloc[0]
     for name in ("open", "high", "low", "close"):
         frames[name] = frames[name] / unit
-    in_coins = [units == "base" for units in market.candles.volume_units]
+    in_coins = np.array(market.candles.volume_units or ["base"] * market.coins) == "base"
     frames["volume"] = frames["volume"] * unit.where(in_coins, 1.0)
     return frames
 

@@ -67,21 +67,23 @@ class Trace:
         """How many earlier bars a weight needs, with a margin. None if no number is enough.
 
         The rule is started late, on `starts` different bars, and its weights must come to agree
-        with those from the whole history, and then go on agreeing for three times as long.
+        with those from the whole history, and then go on agreeing.
         """
         bars, length = len(self.weights), FIRST_WINDOW
-        while length < bars - 1:
-            # A rule that counts bars from its first must not be started in step by chance.
-            firsts = np.linspace(bars - length, 1, starts, endpoint=False).astype(int)
-            firsts = firsts - (firsts % 2 == 0)
-            windows = ((first, first + length) for first in np.maximum(firsts, 1).tolist())
-            if all(self._settles(first, stop) for first, stop in windows):
+        while length <= bars // 2:
+            # Odd, so that a rule that counts bars from its first is not started in step with itself.
+            firsts = np.linspace(bars - length - 1, bars // 8, starts).astype(int) | 1
+            windows = [(first, first + length) for first in firsts.tolist()]
+            if (
+                all(self._settles(*window, length // 4) for window in windows)
+                and self._settles(bars // 2 | 1, bars, length // 4)
+                and self._attempt(bars - length // 2, bars) is not None
+            ):
                 return length // 2
-            length = bars - 2 if 2 * length > bars - 2 > length else 2 * length
+            length *= 2
         return None
 
-    def _settles(self, start: int, stop: int) -> bool:
-        settled = (stop - start) // 4
+    def _settles(self, start: int, stop: int, settled: int) -> bool:
         expected, late = self.weights[start + settled : stop], self._attempt(start, stop)
         # Agreeing on a constant shows nothing, since a rule that is warming up holds cash too.
         shows = (expected != expected[0]).any() or (self.weights == expected[0]).all()

@@ -64,7 +64,7 @@ class Rule(Trained):
         with self._traced(market, rows, THOROUGH if thorough else QUICK) as trace:
             if thorough:
                 trace.check(range(rows.start), THOROUGH)
-            audited = replace(self, lookback_bars=trace.history(8 if thorough else 1))
+            audited = replace(self, lookback_bars=trace.history(8 if thorough else 2))
         _audit.clear()
         _audit[audited] = market, rows, trace
         return audited
@@ -145,9 +145,10 @@ def _as_table(result: Any, like: pd.DataFrame, name: str) -> np.ndarray:
             raise InputError(f"{name} returned an unknown or repeated coin, {odd[0]!r}. {remedy}")
         result = result.reindex(columns=like.columns)
     try:
-        if isinstance(result, pd.DataFrame) and not (result.dtypes == np.float64).all():
-            return result.to_numpy(dtype=float, na_value=np.nan)
-        return np.asarray(result, dtype=float)
+        values = np.asarray(result)
+        if values.dtype == object:  # which may hold pandas' own NA
+            values = np.where(pd.isna(values), np.nan, values)
+        return values.astype(float, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} returned weights that are not numbers ({error}).") from error
 

@@ -69,7 +69,9 @@ class StockPolicy(Trained):
         with blame(f"Training {strategy.name}"):
             callbacks = strategy.built(options.callbacks, "class")
             try:
-                model.learn(options.steps, [each() if callable(each) else each for each in callbacks])
+                model.learn(
+                    options.steps, [each() if callable(each) else each for each in callbacks]
+                )
             except ValueError:  # torch's check of a distribution's parameters, among others
                 _finite_weights(model)
                 raise
