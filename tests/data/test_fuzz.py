@@ -67,7 +67,7 @@ def assert_sound_or_refused(path):
     with suppress(InputError):
         table = read_table(path)
         assert table.index_column in (None, *range(len(table.names)))
-        assert all(len(table.text(column)) == len(table) > 0 for column in table.columns)
+        assert all(len(table.categories(column)[1]) == len(table) > 0 for column in table.columns)
 
 
 @fuzz

@@ -141,7 +141,7 @@ def moved(row, time):
     [
         (changed(3, close=np.nan), "row 5: a value is missing or NaN"),
         (changed(3, low=0), "row 5: a price is not positive"),
-        (changed(3, volume=-1), "row 5: the volume is negative"),
+        (BARS.assign(volume=BARS.close.diff()), "the volume is negative.*--columns"),
         (changed(3, high=1), "row 5: the high is below the low"),
         (changed(3, open=1), "row 5: the open is outside"),
         (changed(3, close=1), "row 5: the close is below the low"),
@@ -150,7 +150,7 @@ def moved(row, time):
         (moved(3, "2025-01-01 00:17"), "row 5: 2025-01-01 00:17 falls between the 5m bars"),
         (moved(3, "1970-01-01"), "row 5: 1970-01-01 lies .* bars away"),
         (moved(3, "2125-01-01"), "row 5: 2125-01-01 lies .* bars away"),
-        (BARS.drop(columns="volume"), "no volume column among timestamp, open"),
+        (BARS.drop(columns="low"), "no low column among timestamp, open.*--columns low=NAME"),
         (BARS.assign(Close=1.0), "2 close columns"),
         (BARS.reset_index(drop=True), "no column of times"),
         (BARS.assign(symbol="../<b>"), "row 2: '../<b>' is not a symbol"),

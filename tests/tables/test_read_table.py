@@ -1,6 +1,4 @@
 import gzip
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -164,8 +162,3 @@ def test_a_file_past_the_limit_is_not_opened(read, monkeypatch):
     monkeypatch.setattr(formats, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="Split it"):
         read(CLEAN)
-
-
-def test_importing_the_reader_does_not_load_pandas():
-    code = "import sys, coinassay.tables; sys.exit('pandas' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

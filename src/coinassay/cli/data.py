@@ -24,12 +24,23 @@ def import_(
     out: Store,
     symbol: Annotated[str | None, typer.Option(help="The coin, if the files do not say.")] = None,
     timeframe: Resample = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(
+            help="What the columns are: all in order, like time,low,high,open,close,volume, or "
+            "some by name, like close=Last,volume=Qty."
+        ),
+    ] = None,
+    timezone: Annotated[
+        str | None,
+        typer.Option(help="The zone of times without an offset, like Asia/Seoul or +09:00."),
+    ] = None,
 ) -> None:
     """Add candles from CSV, JSON, Parquet, Feather or spreadsheet files to a store."""
     from coinassay.data import import_files
     from coinassay.data.joining import ADJUSTED_NOTE
 
-    coins = import_files(files, out, symbol, timeframe)
+    coins = import_files(files, out, symbol, timeframe, columns=columns, timezone=timezone)
     for name, bars in coins.items():
         typer.echo(_holding(name, bars))
     if any(bars.adjusted for bars in coins.values()):
@@ -43,4 +54,8 @@ def _holding(name: str, bars: "Bars") -> str:
 
     step = bar_length(bars.times)
     size = f"{len(bars):,} bars of {timeframe_name(step)}" if step else "1 bar"
-    return f"{name}: {size}, {time_name(bars.times[0])} to {time_name(bars.times[-1])}"
+    volume = {"absent": "; no volume", "quote": "; volume is in the quote currency"}
+    return (
+        f"{name}: {size}, {time_name(bars.times[0])} to {time_name(bars.times[-1])}"
+        f"{volume.get(bars.volume_unit or 'base', '')}{'; perpetual' if bars.perpetual else ''}"
+    )

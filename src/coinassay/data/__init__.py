@@ -12,9 +12,10 @@ from coinassay.data.funding import (
 from coinassay.data.joining import load_candles
 from coinassay.data.naming import parse_timeframe, store_name, timeframe_name
 from coinassay.data.quality import CoinHealth, health, health_frame
-from coinassay.data.series import known_at_close, read_series
+from coinassay.data.reading import import_files
+from coinassay.data.series import known_at_close, read_series, read_series_by_coin
 from coinassay.data.settings import DataSettings, load, period_rows
-from coinassay.data.store import import_files, write_candles
+from coinassay.data.store import write_candles
 
 __all__ = [
     "Candles",
@@ -34,6 +35,7 @@ __all__ = [
     "period_rows",
     "read_funding",
     "read_series",
+    "read_series_by_coin",
     "require_funding",
     "store_name",
     "timeframe_name",

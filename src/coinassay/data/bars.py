@@ -27,7 +27,7 @@ class Bars:
     source: str
     rows: np.ndarray | None = None  # (n,) row numbers in `source`, if it is a file
     adjusted: bool = False  # the close is adjusted for dividends and the other prices are not
-    volume_unit: VolumeUnit = "base"
+    volume_unit: VolumeUnit | None = "base"  # None where nothing says; it is then taken for base
     perpetual: bool = False  # the source says that these are perpetual futures
 
     def __len__(self) -> int:
@@ -89,10 +89,15 @@ def faults(bars: Bars) -> Iterator[tuple[str, np.ndarray | np.bool_]]:
 def check_bars(bars: Bars) -> None:
     for fault, found in faults(bars):
         if found.any():
-            index = int(found.argmax())
+            index, count = int(found.argmax()), int(found.sum())
+            remedy = "Correct the bar, or delete it to leave a gap."
+            if count > max(3, len(bars) / 5):
+                remedy = (
+                    f"So it is with {count:,} of its {len(bars):,} bars. If the columns mean "
+                    "something else, import it with --columns."
+                )
             raise InputError(
-                f"{bars.where(index)}: {fault} ({_describe(bars.values[:, index])}). "
-                "Correct the bar, or delete it to leave a gap."
+                f"{bars.where(index)}: {fault} ({_describe(bars.values[:, index])}). {remedy}"
             )
 
 
@@ -114,13 +119,14 @@ def bar_length(times: np.ndarray) -> np.timedelta64 | None:
 
 def merge(parts: Sequence[Bars]) -> Bars:
     """Sort the parts into one series. Exact repeats go; conflicts and stray times are refused."""
+    parts = sorted(parts, key=lambda part: part.volume_unit == "absent")  # the first repeat stays
     starts = np.cumsum([0, *map(len, parts)])
     bars = parts[0]
     if len(parts) > 1:
         times = np.concatenate([part.times for part in parts])
         values = np.concatenate([part.values for part in parts], axis=1)
         adjusted, perpetual = any(p.adjusted for p in parts), any(p.perpetual for p in parts)
-        bars = Bars(times, values, bars.source, None, adjusted, bars.volume_unit, perpetual)
+        bars = Bars(times, values, bars.source, None, adjusted, _shared_unit(parts), perpetual)
     order: np.ndarray = np.arange(len(bars), dtype=np.int32)
 
     def where(index: int) -> str:
@@ -132,6 +138,9 @@ def merge(parts: Sequence[Bars]) -> Bars:
         times = bars.times[order]
         repeats = np.flatnonzero(times[1:] == times[:-1])
         earlier, later = bars.values[:, order[repeats]], bars.values[:, order[repeats + 1]]
+        earlier[4], later[4] = np.fmax(earlier[4], 0), np.fmax(later[4], 0)
+        counted = sum(len(part) for part in parts if part.volume_unit != "absent")
+        later[4] = np.where(order[repeats + 1] < counted, later[4], earlier[4])
         # The last digits of a float change as it passes through text.
         differ = ~np.isclose(earlier, later, rtol=1e-12, atol=0).all(axis=0)
         if differ.any():
@@ -148,6 +157,17 @@ def merge(parts: Sequence[Bars]) -> Bars:
     return bars
 
 
+def _shared_unit(parts: Sequence[Bars]) -> VolumeUnit | None:
+    sources = {part.volume_unit: part.source for part in parts}
+    if "base" in sources and "quote" in sources:
+        raise InputError(
+            f"The volume counts coins in {sources['base']} and their value in {sources['quote']}. "
+            "Keep them in separate stores or, if they count the same, import them with "
+            "base_volume or quote_volume in --columns."
+        )
+    return next(unit for unit in ("quote", "base", None, "absent") if unit in sources)
+
+
 def _check_grid(times: np.ndarray, where: Callable[[int], str]) -> None:
     step = bar_length(times)
     if step is None:
@@ -155,6 +175,8 @@ def _check_grid(times: np.ndarray, where: Callable[[int], str]) -> None:
     steps = np.diff(times)
     if (steps == step).all():
         return
+    if step >= np.timedelta64(28, "D") and (times.astype("M8[M]") == times).all():
+        raise InputError(f"{where(0)} starts monthly bars, which differ in length. Use 1w or less.")
     on_grid = times[np.argmax(steps == step)]
     if (off := (times - on_grid) % step != np.timedelta64(0)).any():
         index = int(off.argmax())

@@ -10,11 +10,14 @@ import pandas as pd
 
 from coinassay.data.bars import Bars, as_time, bar_length
 from coinassay.data.candles import COLUMNS, Candles
-from coinassay.data.naming import time_name, timeframe_name
+from coinassay.data.layouts import Columns
+from coinassay.data.naming import some_of, time_name, timeframe_name
 from coinassay.data.reading import read_coins
 from coinassay.errors import InputError
 
 MAX_CELLS = 100_000_000  # bars × coins, at 41 bytes each
+_BLOCK_CELLS = 1_000_000
+_log = logging.getLogger(__name__)
 ADJUSTED_NOTE = (
     "Many closes lie below their bar's low, so they are taken to be adjusted for dividends. "
     "A run uses these closes alone, and opens each bar at the close before it."
@@ -27,13 +30,17 @@ def load_candles(
     timeframe: str | None = None,
     start: datetime | None = None,
     end: datetime | None = None,
+    *,
+    columns: Columns | None = None,
+    timezone: str | None = None,
 ) -> Candles:
     """Read a store, a candle file or a folder of them, and join the coins on time.
 
     `symbols` picks and orders the coins, `timeframe` resamples them, and only the bars that open
-    in [start, end) are kept.
+    in [start, end) are kept. `columns` and `timezone` are as for `import_files`.
     """
-    return join(read_coins([path], symbols, timeframe), start, end)
+    coins = read_coins([path], symbols, timeframe, columns=columns, timezone=timezone)
+    return join(coins, start, end)
 
 
 def shared_bar(coins: Mapping[str, Bars]) -> np.timedelta64:
@@ -79,10 +86,7 @@ def join(
             f"{time_name(max(bars.times[-1] for bars in coins.values()))}. Change the period."
         )
     if not keep_absent and (absent := [name for name in kept if name not in present]):
-        more = f" and {len(absent) - 5} more" if len(absent) > 5 else ""
-        logging.getLogger(__name__).warning(
-            f"Left out, with no bars in the period: {', '.join(absent[:5])}{more}."
-        )
+        _log.warning("Left out, with no bars in the period: %s.", some_of(absent))
         kept = present
     first = min(bars.times[0] for bars in present.values())
     last = max(bars.times[-1] for bars in present.values())
@@ -95,28 +99,44 @@ def join(
         )
     values = np.empty((5, length, len(kept)))
     traded = np.zeros((length, len(kept)), dtype=bool)
-    for coin, (name, bars) in enumerate(kept.items()):
-        rows = (bars.times - first) // step
-        traded[rows, coin] = True
-        # A period that starts in an outage starts at the close before it.
-        earlier = coins[name].between(None, first).values[3, -1:]
-        closes = np.r_[earlier if len(earlier) else np.nan, bars.values[3]]
-        values[:4, :, coin] = closes[traded[:, coin].cumsum()]
-        values[4, :, coin] = values[3, :, coin] * 0
-        values[:, rows, coin] = _from_closes(bars, closes[:-1]) if bars.adjusted else bars.values
+    # Writing one coin at a time down a (bars, coins) array would miss the cache on every bar.
+    names, width = list(kept), max(1, _BLOCK_CELLS // length)
+    for left in range(0, len(names), width):
+        block = np.empty((5, min(width, len(names) - left), length))
+        present_in = np.zeros(block.shape[1:], dtype=bool)
+        for coin, name in enumerate(names[left : left + width]):
+            rows = (kept[name].times - first) // step
+            present_in[coin, rows] = True
+            earlier = coins[name].between(None, first)
+            _fill(block[:, coin], kept[name], rows, earlier.values[3, -1] if earlier else np.nan)
+        values[:, :, left : left + width] = block.transpose(0, 2, 1)
+        traded[:, left : left + width] = present_in.T
     times = pd.DatetimeIndex(first + step * np.arange(length), tz="UTC", name="timestamp")
     if any(bars.adjusted for bars in kept.values()):
-        logging.getLogger(__name__).warning(ADJUSTED_NOTE)
+        _log.warning(ADJUSTED_NOTE)
     arrays = dict(zip(COLUMNS, values, strict=True))
     return Candles(
         tuple(kept),
         times,
         pd.Timedelta(step),
         traded=traded,
-        volume_units=tuple(bars.volume_unit for bars in kept.values()),
+        volume_units=tuple(bars.volume_unit or "base" for bars in kept.values()),
         perpetual=any(bars.perpetual for bars in kept.values()),
         **arrays,
     )
+
+
+def _fill(values: np.ndarray, bars: Bars, rows: np.ndarray, earlier_close: float) -> None:
+    """One coin's (5, grid) values. A period that starts in an outage has the close before it."""
+    closes = np.r_[earlier_close, bars.values[3]]
+    own = _from_closes(bars, closes[:-1]) if bars.adjusted else bars.values
+    if len(bars) == values.shape[1]:
+        values[:] = own
+        return
+    values[:4] = np.repeat(closes, np.diff(rows, prepend=0, append=values.shape[1]))
+    values[4] = values[3] * 0
+    for column, prices in zip(values, own, strict=True):
+        column[rows] = prices
 
 
 def _from_closes(bars: Bars, previous: np.ndarray) -> np.ndarray:

@@ -1,20 +1,50 @@
-"""Which column of a candle file means what."""
+"""Which column of a candle file means what: by its name, by its numbers or as the user says."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
 from pathlib import Path
 
-from coinassay.data.naming import QUOTES
+import numpy as np
+
+from coinassay.data.bars import Bars
+from coinassay.data.candles import VolumeUnit
+from coinassay.data.naming import CASH, QUOTES
 from coinassay.errors import InputError
 from coinassay.tables import Header, plain_name
+from coinassay.tables.values import is_number
 
+Columns = str | Sequence[str] | Mapping[str, str]
+"""Every column's meaning in order ("time,low,high,open,close,volume"), or the names of some by
+meaning ("close=Last,volume=Qty", or a mapping)."""
+
+SYMBOL_NAMES = ("symbol", "tic", "ticker", "pair", "market", "instrument", "coin", "asset")
 _PRICE_NAMES = {
-    "open": ("open", "o", "openprice", "priceopen", "opening", "1open"),
-    "high": ("high", "h", "highprice", "pricehigh", "max", "2high"),
-    "low": ("low", "l", "lowprice", "pricelow", "min", "3low"),
-    "close": ("close", "c", "closeprice", "priceclose", "closelast", "last", "4close", "price"),
+    "open": ("open", "o", "openprice", "priceopen", "opening", "openingprice", "1open"),
+    "high": ("high", "h", "highprice", "pricehigh", "highest", "max", "2high"),
+    "low": ("low", "l", "lowprice", "pricelow", "lowest", "min", "3low"),
+    "close": (
+        *("close", "c", "closeprice", "priceclose", "closing", "closingprice"),
+        *("closelast", "last", "4close", "price"),
+    ),
 }
-_VOLUME_NAMES = ("basevolume", "baseassetvolume", "volumefrom", "volume", "vol", "v", "5volume")
-_SYMBOL_NAMES = ("symbol", "tic", "ticker", "pair", "market", "instrument", "coin", "asset")
+# Best first. The names in between do not say what they count.
+_BASE_NAMES = ("basevolume", "baseassetvolume", "volumebase", "basevol", "volumefrom")
+_QUOTE_NAMES = (
+    *("quotevolume", "quoteassetvolume", "volumequote", "quotevol", "volumeto"),
+    *("turnover", "dollarvolume"),
+)
+_VOLUME_NAMES = (
+    *_BASE_NAMES,
+    *("volume", "vol", "v", "5volume", "realvolume", "totalvolume", "volume*"),
+    *("volccy", "volccyquote", "amount"),
+    *_QUOTE_NAMES,
+)
+_SHARE_NAMES = {"adjclose", "dividends"}  # from sites that list coins among shares
+_TIME_MEANINGS = ("time", "date", "timestamp", "open_time", "close_time")
+_MEANINGS = (*_TIME_MEANINGS, *_PRICE_NAMES, "volume", "base_volume", "quote_volume", "symbol")
+_SAMPLE_BARS = 500
 
 
 @dataclass(frozen=True)
@@ -22,44 +52,123 @@ class Layout:
     """The columns that hold one set of bars."""
 
     prices: tuple[int, ...]  # open, high, low, close
-    volumes: tuple[int, ...]  # the likelier to be the base volume comes first
+    volumes: tuple[int, ...]  # candidates, the likeliest to be the base volume first
+    unit: VolumeUnit | None = None  # of the first of them, going by its name
     symbol_column: int | None = None
     symbol: str | None = None  # where the header names the coin
+    among_shares: bool = False  # where a pair's volume is a value, and a share's is a count
+
+
+def relabel(header: Header, columns: Columns | None, path: Path) -> Header:
+    """The header with the user's meanings for names. The file's own follow in brackets."""
+    if columns is None:
+        return header
+    words = re.split(r"\s*,\s*", columns.strip()) if isinstance(columns, str) else columns
+    if not isinstance(words, Mapping) and any("=" in word for word in words):
+        words = {key: name for key, _, name in (word.partition("=") for word in words)}
+    if isinstance(words, Mapping):
+        given = _by_name(header, words, path)
+    elif len(words) > len(header.names):
+        raise InputError(
+            f"--columns lists {len(words)} columns, and {path} has {len(header.names)}. List "
+            "them in the file's order, with - for one to skip."
+        )
+    else:
+        given = dict(enumerate([*words, *[""] * (len(header.names) - len(words))]))
+
+    def label(row: list[str]) -> list[str]:
+        own = [re.sub(r"[()]", "", name) for name in row]
+        return [
+            (f"{given[c]} ({own[c]})".strip() if own[c] else given[c]) if c in given else row[c]
+            for c in range(len(row))
+        ]
+
+    names = label(header.names)
+    return replace(header, names=names, rows=[names])
+
+
+def _by_name(header: Header, names: Mapping[str, str], path: Path) -> dict[int, str]:
+    """The meanings that change: those given, and none for a column that would claim one of them."""
+    given = {}
+    for key, name in names.items():
+        if (meaning := key.strip().lower()) not in _MEANINGS:
+            raise InputError(
+                f"--columns has {key[:40]!r}, which is not one of {', '.join(_MEANINGS)}. Write "
+                "it like close=Last,volume=Qty, or list every column in order."
+            )
+        given[header.find(name, path)] = meaning
+    taken = {_kind(meaning) for meaning in given.values()}
+    rivals = {column for column, name in enumerate(header.names) if _kind(name) in taken}
+    while "time" in taken:  # there may be several, each hiding the next
+        header = replace(
+            header, names=["" if c in rivals else n for c, n in enumerate(header.names)]
+        )
+        if header.time_column is None or header.time_column in rivals:
+            break
+        rivals.add(header.time_column)
+    return dict.fromkeys(rivals, "") | given
+
+
+def _kind(name: str) -> str | None:
+    if name in _TIME_MEANINGS:
+        return "time"
+    if plain_name(name) in SYMBOL_NAMES:
+        return "symbol"
+    return "volume" if _volume_rank(name) else _price(name)
 
 
 def find_layouts(header: Header, path: Path) -> list[Layout]:
     """One layout, or one per coin where they stand side by side as yfinance saves them."""
     if header.time_column is None:
         raise InputError(
-            f"{path} has no column of times. Name it 'timestamp' or 'date', and write its values "
-            "like 2024-01-31 14:30."
+            f"{path} has no column of times. Name it 'timestamp' or 'date', or with --columns, "
+            "and write its values like 2024-01-31 14:30."
         )
     everything = range(len(header.first))
     if not header.rows:
-        # Binance, Kraken, ccxt and freqtrade all write the time and then these five.
+        # Binance, Kraken, ccxt and freqtrade all write the time and then these.
         after = [c for c in everything if c > header.time_column and c != header.clock_column]
-        if len(after) < 5 or not header.first[after[4]]:
+        if len(after) < 4 or not header.first[after[3]]:
             raise InputError(
-                f"{path} has no header and too few columns for time, open, high, low, close and "
-                "volume. Add a row of column names."
+                f"{path} has no header and too few columns for time, open, high, low and close. "
+                "Say what they are with --columns."
             )
-        return [Layout(tuple(after[:4]), (after[4],))]
-    names = max(header.rows, key=lambda row: sum(_meaning(name) is not None for name in row))
+        others = [c for c in after[5:7] if is_number(header.first[c]) and not _is_stamp(header, c)]
+        return [Layout(tuple(after[:4]), (*(c for c in after[4:5] if header.first[c]), *others))]
+    names = max(header.rows, key=lambda row: sum(_price(name) is not None for name in row))
     tickers = next((row for row in header.rows if row is not names and _is_tickers(row)), None)
-    if tickers is None or not any(map(_meaning, names[1:])):
+    if tickers is None or not any(map(_price, names[1:])):
         return [_layout(dict(enumerate(names)), path)]
     return [
         _layout({c: names[c] for c in everything if tickers[c] == symbol}, path, symbol)
-        for symbol in dict.fromkeys(tickers[c] for c in everything[1:] if _meaning(names[c]))
+        for symbol in dict.fromkeys(tickers[c] for c in everything[1:] if _price(names[c]))
     ]
 
 
+def _is_stamp(header: Header, column: int) -> bool:
+    time, cell = header.first[header.time_column or 0], header.first[column]
+    return (len(cell), cell[:3]) == (len(time), time[:3])
+
+
 def _is_tickers(row: list[str]) -> bool:
-    return plain_name(row[0]) in _SYMBOL_NAMES and any(row[1:])
+    return plain_name(row[0]) in SYMBOL_NAMES and any(row[1:])
 
 
-def _meaning(name: str) -> str | None:
+def _price(name: str) -> str | None:
     return next((key for key, names in _PRICE_NAMES.items() if plain_name(name) in names), None)
+
+
+def _volume_rank(name: str) -> tuple[int, int] | None:
+    """Lower for a likelier base volume: "Volume BTC" before "Volume USDT". None for no volume."""
+    plain, currency = plain_name(name), _currency(name)
+    if plain not in _VOLUME_NAMES and not plain.startswith("volume"):
+        return None
+    rank = _VOLUME_NAMES.index(plain if plain in _VOLUME_NAMES else "volume*")
+    return rank, len(QUOTES) - QUOTES.index(currency) if currency in QUOTES else 0
+
+
+def _currency(name: str) -> str:
+    return re.sub(r"[\W_]|VOLUME|^VOL", "", name.upper().replace("$", "USD"))
 
 
 def _layout(columns: dict[int, str], path: Path, symbol: str | None = None) -> Layout:
@@ -73,24 +182,90 @@ def _layout(columns: dict[int, str], path: Path, symbol: str | None = None) -> L
     found = {meaning: called(names) for meaning, names in _PRICE_NAMES.items()}
     for meaning, matches in found.items():
         if len(matches) > 1:
-            raise InputError(f"{path} has {len(matches)} {meaning} columns. Keep one.")
-    # "Volume BTC" and "Volume USDT", in either order.
-    by_currency = [c for c in plain if plain[c].startswith("volume")]
-    found["volume"] = sorted(
-        called(_VOLUME_NAMES) or by_currency, key=lambda c: _quote_rank(columns[c])
-    )
+            raise InputError(
+                f"{path} has {len(matches)} {meaning} columns. Keep one, or choose with --columns."
+            )
     if missing := [meaning for meaning, matches in found.items() if not matches]:
         raise InputError(
             f"{path} has no {' or '.join(missing)} column among "
-            f"{', '.join(filter(None, columns.values())):.200}. "
-            "Candles need a time, open, high, low, close and volume."
+            f"{', '.join(filter(None, columns.values())):.200}. Candles need a time, open, high, "
+            f"low and close: say which they are, like --columns {missing[0]}=NAME."
         )
-    prices = tuple(found[meaning][0] for meaning in _PRICE_NAMES)
+    ranks = {c: rank for c, name in columns.items() if (rank := _volume_rank(name))}
+    volumes = sorted(ranks, key=ranks.__getitem__)[:3]
+    unit: VolumeUnit | None = None
+    volume = columns[volumes[0]] if volumes else ""
+    has_market_cap = "marketcap" in plain.values()  # such sites add up a coin's markets by value
+    if plain_name(volume) in _BASE_NAMES:
+        unit = "base"
+    elif plain_name(volume) in _QUOTE_NAMES or _currency(volume) in CASH or has_market_cap:
+        unit = "quote"
     return Layout(
-        prices, tuple(found["volume"][:2]), next(iter(called(_SYMBOL_NAMES)), None), symbol
+        tuple(found[meaning][0] for meaning in _PRICE_NAMES),
+        tuple(volumes),
+        unit,
+        next(iter(called(SYMBOL_NAMES)), None),
+        symbol,
+        among_shares=symbol is not None or not _SHARE_NAMES.isdisjoint(plain.values()),
     )
 
 
-def _quote_rank(name: str) -> int:
-    currency = "".join(filter(str.isalnum, name.upper())).removeprefix("VOLUME")
-    return len(QUOTES) - QUOTES.index(currency) if currency in QUOTES else 0
+def base_volume(volumes: Sequence[np.ndarray], prices: np.ndarray) -> np.ndarray | None:
+    """The volume in coins, if one candidate is another times a price that the bar traded at."""
+
+    def is_base(base: np.ndarray, quote: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        base, quote, (_, high, low, _) = base[rows], quote[rows], prices[:, rows]
+        return (quote >= base * low * 0.9) & (quote <= base * high * 1.1) & (base > 0)
+
+    sample = slice(None, None, 1 + prices.shape[1] // _SAMPLE_BARS)
+    with np.errstate(all="ignore"):
+        for one, other in combinations(volumes, 2):
+            straight, swapped = is_base(one, other, sample), is_base(other, one, sample)
+            if 2 * (straight | swapped).sum() > max(1, np.count_nonzero(one[sample] > 0)):
+                # Row by row, since CryptoDataDownload swaps its two volumes in places.
+                if 2 * (swapped & ~straight).sum() > (straight | swapped).sum():
+                    one, other = other, one
+                return np.where(is_base(other, one) & ~is_base(one, other), other, one)
+    return None
+
+
+def check_order(bars: Bars, header: Header, layout: Layout) -> None:
+    """Refuse unnamed columns whose numbers show that they are not in the usual order."""
+    sample = bars[:_SAMPLE_BARS]
+    sample = sample[np.flatnonzero((sample.values[:4] > 0).all(axis=0))]
+    sample = sample[sample.times.argsort()]
+    if len(sample) < 3:
+        return
+
+    def misfit(order: Sequence[int]) -> tuple[float, float]:
+        """The share of impossible bars, and how far opens lie from the closes before them."""
+        open_, high, low, close = sample.values[list(order)]
+        wrong = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
+        return wrong.mean(), np.abs(np.log(open_[1:] / close[:-1])).mean()
+
+    words = ["-"] * len(header.names)
+    words[header.time_column or 0] = "time" if header.clock_column is None else "date"
+    if header.clock_column is not None:
+        words[header.clock_column] = "time"
+    usual, best = (0, 1, 2, 3), min(permutations(range(4)), key=misfit)
+    (wrong, jump), (least_wrong, least_jump) = misfit(usual), misfit(best)
+    is_other = wrong > least_wrong + 0.5 or (len(sample) > 9 and jump > 3 * least_jump)
+    order = best if is_other and not least_wrong else usual
+    for meaning, row in zip(_PRICE_NAMES, order, strict=True):
+        words[layout.prices[row]] = meaning
+
+    fifth = sample.values[4]
+    among = (fifth >= sample.values[:4].min(axis=0)) & (fifth <= sample.values[:4].max(axis=0))
+    is_price = among.sum() >= max(3, 0.9 * np.count_nonzero(fifth))
+    if layout.volumes and (volume := layout.volumes[0] + is_price) < len(words):
+        words[volume] = "volume"
+    if order != usual:
+        found = f"its prices come in the order {', '.join(w for w in words if w in _PRICE_NAMES)}"
+    elif is_price:
+        found = f"column {layout.volumes[0] + 1} holds a price, such as a VWAP, and not the volume"
+    else:
+        return
+    raise InputError(
+        f"{bars.source} has no header, and {found}. Say what the columns are, like "
+        f"--columns {','.join(words).rstrip(',-')}."
+    )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -10,40 +11,58 @@ import pandas as pd
 
 from coinassay.errors import InputError
 
+DOLLARS = ("USD", "USDT", "USDC", "BUSD", "FDUSD", "TUSD", "DAI", "USDP", "USDE", "USD1")
 # Quote currencies, each ranked above those that are priced in it.
-QUOTES = (
-    *("TRY", "BRL", "JPY", "KRW", "USD", "EUR", "GBP"),
-    *("USDT", "USDC", "BUSD", "FDUSD", "TUSD", "DAI"),
-    *("BTC", "XBT", "ETH", "BNB"),
+CASH = (
+    *("TRY", "BRL", "JPY", "KRW", "IDR", "INR", "NGN", "RUB", "UAH", "ZAR", "MXN", "PLN"),
+    *("AUD", "CAD", "CHF", "EUR", "GBP", *DOLLARS),
 )
+QUOTES = (*CASH, "BTC", "XBT", "ETH", "BNB")
 _UNIT_SECONDS = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
 _UNIT_WORDS = "weeks?|wk|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s"
 _NOT_COINS = re.compile(
     "DATA|CANDLES|BARS|OHLCV?|PRICES?|KLINES|EXPORT|TABLE|TRAIN|TEST|DAILY|HOURLY|HISTORY|"
+    "BINANCE|BITFINEX|BITSTAMP|BYBIT|COINBASE|GEMINI|KRAKEN|KUCOIN|OKX|"
     "JAN|FEB|MAR(CH)?|APR(IL)?|MAY|JUNE?|JULY?|AUG|SEPT?|OCT|NOV|DEC|(PART)?[0-9]*"
+)
+_WRAPPED = re.compile("([A-Z]|ST|WST|WB|WE|CB|EZ|RS|REN)(BTC|ETH|BNB)|F?[A-Z]USD|PYUSD")
+_CONTRACT_SUFFIX = re.compile(r"(/(\w+)):\2$|(USD.?)(-SWAP|[-_]PERP|\.P)$")
+_PERPETUAL = re.compile(
+    r"(?i)/(\w+):\1$|USD.?\.P\b|[\W_](futures|perps?|perpetuals?|swap)(\b|_)(?![\W_]?USD.?(\b|_))"
 )
 
 
 def store_name(symbol: str) -> str:
-    """BTC/USDT, btc-usdt and BTC_USDT are all BTCUSDT, which is safe as a file name."""
+    """BTC/USDT, btc-usdt and the perpetual BTC/USDT:USDT are all BTCUSDT, a safe file name."""
     symbol = unicodedata.normalize("NFKC", symbol).strip()
-    name = re.sub(r"[\W_]", "", symbol.upper())
+    name = re.sub(r"[\W_]", "", _CONTRACT_SUFFIX.sub(r"\1\3", symbol.upper()))
     if not name or not re.fullmatch(r"[\w ./:^=$&()!+-]{1,40}", symbol):
         raise InputError(f"{symbol[:60]!r} is not a symbol. Write it like BTC/USDT.")
     return name
 
 
 def quote_currency(symbol: str) -> str | None:
-    """What a pair is priced in: USDT for BTC/USDT and BTCUSDT. None for a bare ticker."""
+    """What a pair is priced in: USDT for BTC/USDT and BTCUSDT. None for a bare ticker.
+
+    Without a separator, BNBUSD could end in BUSD or in USD; such names give USD.
+    """
     name = store_name(symbol)
-    return next((q for q in QUOTES if name.endswith(q) and name != q), None)
+    if _WRAPPED.fullmatch(name):
+        return None
+    return next((quote for quote in QUOTES if name[1:].endswith(quote)), None)
+
+
+def says_perpetual(text: str) -> bool:
+    """Whether a symbol or a file's name is a perpetual's: BTC/USDT:USDT, BTCUSDT.P, *-futures."""
+    return bool(_PERPETUAL.search(text))
 
 
 def pair_in_name(path: Path) -> str | None:
     """The pair in a name like Binance_BTCUSDT_d.csv or BTC_USDT-1h.json."""
     words = re.split(r"[\W_]+", path.name.split(".")[0].upper())
     for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
-        if word not in QUOTES and word.endswith(QUOTES):
+        # In WBETH_USDT, WBETH is the coin and not WB priced in ETH.
+        if word not in QUOTES and word.endswith(QUOTES) and after not in QUOTES:
             return word
         # In Binance_BTC_USDT, BTC is the coin and not the currency of a coin called Binance.
         # freqtrade's futures repeat the currency: SOL_USDT_USDT.
@@ -60,6 +79,11 @@ def ticker_in_name(path: Path) -> str | None:
     if likely and stem.isalnum() and not _NOT_COINS.fullmatch(stem.upper()):
         return store_name(stem)
     return None
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first five names, and how many more there are."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def parse_timeframe(text: str) -> pd.Timedelta:

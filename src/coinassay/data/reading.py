@@ -1,30 +1,102 @@
-"""Bars from files: a store, an exchange's archive or whatever a site exported."""
+"""Bars from files (a store, an exchange's archive or whatever a site exported) and into a store."""
 
+import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from datetime import tzinfo
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from coinassay.data import stamps
 from coinassay.data.bars import Bars, as_step, bar_length, check_bars, merge, resample
-from coinassay.data.layouts import Layout, find_layouts
+from coinassay.data.layouts import Columns, Layout, base_volume, check_order, find_layouts, relabel
+from coinassay.data.mending import mend, with_adjusted_closes, with_volume_unit
 from coinassay.data.naming import (
+    CASH,
     pair_in_name,
     parse_timeframe,
+    quote_currency,
+    says_perpetual,
+    some_of,
     store_name,
     ticker_in_name,
     timeframe_name,
 )
-from coinassay.errors import InputError
+from coinassay.data.store import (
+    check_timeframe,
+    read_ledger,
+    read_store_file,
+    read_stored,
+    write_bars,
+    writing,
+)
+from coinassay.errors import CoinassayError, InputError
 from coinassay.tables import Header, Table, is_table_file, read_table
 
 MAX_COINS = 2000
-ADJUSTED = b"coinassay.adjusted_close"  # a key in a stored file's metadata
-VOLUME_UNIT = b"coinassay.volume_unit"
-PERPETUAL = b"coinassay.perpetual"
+_SHOWN_NOTES = 10
+# Kept beside the candles of futures, and shaped like them.
+_NOT_CANDLES = re.compile(
+    r"(?i)[-_](mark|funding_?rate|premium_?index)\b|\d[mhd]-index\.|^leverage_tiers"
+)
+_log = logging.getLogger(__name__)
+
+
+def import_files(
+    paths: Iterable[Path | str],
+    folder: Path | str,
+    symbol: str | None = None,
+    timeframe: str | None = None,
+    *,
+    columns: Columns | None = None,
+    timezone: str | None = None,
+) -> dict[str, Bars]:
+    """Add the candles in files and folders of files to a store, and return what it then holds
+    of those coins. Nothing is written unless every file is sound and agrees with the store.
+
+    `columns` says what the files' columns mean (see `Columns`), and `timezone` is the zone of
+    times that have no offset, like "Asia/Seoul" or "+09:00".
+    """
+    folder = Path(folder).expanduser()
+    coins = read_coins(paths, None, timeframe, symbol, columns=columns, timezone=timezone)
+    with writing(folder):
+        changed = []
+        for name, bars in coins.items():
+            if stored := read_stored(folder, name):
+                if len(bars) > 9:
+                    check_timeframe(stored, bar_length(bars.times))
+                coins[name] = merge([stored, bars])
+            if not stored or _summary(coins[name]) != _summary(stored):
+                changed.append(name)
+
+        def save(name: str) -> OSError | None:
+            try:
+                write_bars(folder, name, coins[name], read_ledger(folder, name))
+            except OSError as error:
+                return error
+            return None
+
+        with ThreadPoolExecutor(4) as threads:
+            errors = dict(zip(changed, threads.map(save, changed), strict=True))
+    if failed := [name for name in changed if errors[name]]:
+        done = some_of([name for name in coins if name not in failed]) or "nothing"
+        raise CoinassayError(
+            f"Could not write to {folder} ({errors[failed[0]]}). Stored: {done}. Not stored, and "
+            f"left as they were: {some_of(failed)}. Put that right and run the same command again."
+        )
+    return coins
+
+
+def _summary(bars: Bars) -> tuple[object, ...]:
+    """All that adding to a coin can change, since a conflict is refused."""
+    counted = np.count_nonzero(bars.values[4])
+    return len(bars), counted, bars.adjusted, bars.volume_unit, bars.perpetual
 
 
 def read_coins(
@@ -32,20 +104,28 @@ def read_coins(
     symbols: Sequence[str] | None = None,
     timeframe: str | None = None,
     rename: str | None = None,
+    *,
+    columns: Columns | None = None,
+    timezone: str | None = None,
 ) -> dict[str, Bars]:
     """Each coin's sorted bars from files and folders of files, by store name.
 
     `symbols` picks coins and orders them; a lone symbol also names a file that does not name its
-    coin. `rename` names the coin whatever the files say.
+    coin. `rename` names the coin whatever the files say. What is mended is logged as a warning.
     """
     target = None if timeframe is None else as_step(parse_timeframe(timeframe))
+    zone = None if timezone is None else stamps.parse_zone(timezone)
     wanted = [store_name(symbol) for symbol in symbols or ()]
     paths = [Path(path).expanduser() for path in paths]
-    files = [file for path in paths for file in _files_in(path)]
+    files = [file for path in paths for file in _candle_files(path)]
     parts: dict[str, list[Bars]] = defaultdict(list)
     unwanted = {file for file in files if len(files) > 1 and _stores_another_coin(file, wanted)}
     others = {file.stem for file in unwanted}
-    for file, coins in _read_ahead([file for file in files if file not in unwanted]):
+    files = [file for file in files if file not in unwanted]
+    notes: list[str] = []
+    valued: dict[str, None] = {}
+    for file, coins in _read_ahead(files, columns, zone):
+        has_prices = False
         for name, bars in coins:
             name = name or (store_name(rename) if rename else ticker_in_name(file))
             name = name or (wanted[0] if len(wanted) == 1 else None)
@@ -56,10 +136,19 @@ def read_coins(
                 )
             if wanted and name not in wanted:
                 others.add(name)
-                continue
-            check_bars(bars)
-            parts[name].append(bars)
+                has_prices = True
+            elif bars := mend(bars, notes.append):
+                check_bars(bars)
+                marked = with_volume_unit(bars, rename or name)
+                if marked.volume_unit == "quote" != bars.volume_unit:
+                    valued[name] = None
+                perpetual = bars.perpetual or says_perpetual(rename or "")
+                parts[name].append(replace(marked, perpetual=perpetual))
+                has_prices = True
+        if not has_prices:
+            raise InputError(f"{file} has no prices. Export it again.")
         _check_coin_count(len(parts), file)
+    _tell(notes, list(valued))
     if missing := [name for name in wanted if name not in parts]:
         raise InputError(
             f"There are no candles for {', '.join(missing)} in {paths[0]}, only for "
@@ -77,15 +166,30 @@ def read_coins(
     }
 
 
+def _tell(notes: list[str], valued: list[str]) -> None:
+    for note in notes[:_SHOWN_NOTES]:
+        _log.warning(note)
+    if len(notes) > _SHOWN_NOTES:
+        _log.warning("There are %d more such notes.", len(notes) - _SHOWN_NOTES)
+    if valued:
+        _log.warning(
+            "The volume of %s is too large or too round to count coins, and is taken as their "
+            "value. If it does count coins, import it with base_volume in --columns.",
+            some_of(valued),
+        )
+
+
 def _stores_another_coin(file: Path, wanted: list[str]) -> bool:
     """A store's file is named after its coin, so it can be passed over unread."""
     stored = file.suffix == ".parquet" and file.stem.isupper() and file.stem.isalnum()
     return stored and bool(wanted) and file.stem not in wanted
 
 
-def _read_ahead(files: list[Path]) -> Iterator[tuple[Path, list[tuple[str | None, Bars]]]]:
+def _read_ahead(
+    files: list[Path], columns: Columns | None, zone: tzinfo | None
+) -> Iterator[tuple[Path, list[tuple[str | None, Bars]]]]:
     with ThreadPoolExecutor(2) as threads:
-        yield from threads.map(lambda file: (file, list(read_file(file))), files)
+        yield from threads.map(lambda file: (file, list(read_file(file, columns, zone))), files)
 
 
 def _check_coin_count(count: int, path: Path) -> None:
@@ -93,16 +197,21 @@ def _check_coin_count(count: int, path: Path) -> None:
         raise InputError(f"{path} takes the coins past the limit of {MAX_COINS:,}. Use fewer.")
 
 
-def _files_in(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
+    """A file, or the tables in a folder and below it."""
     if not path.is_dir():
         return [path]
-    files = [
+    return [
         file
         for file in sorted(path.rglob("*"))
         if file.is_file()
         and is_table_file(file)
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
     ]
+
+
+def _candle_files(path: Path) -> list[Path]:
+    files = [file for file in files_in(path) if file == path or not _NOT_CANDLES.search(file.name)]
     if not files:
         raise InputError(f"{path} holds no candle files. Fill it with `coinassay data fetch`.")
     return files
@@ -134,27 +243,50 @@ def _assemble(parts: list[Bars], target: np.timedelta64 | None) -> Bars:
     return bars
 
 
-def read_file(path: Path) -> Iterator[tuple[str | None, Bars]]:
+def read_file(
+    path: Path, columns: Columns | None = None, zone: tzinfo | None = None
+) -> Iterator[tuple[str | None, Bars]]:
     """A file's bars, unchecked and unsorted, under each coin's store name if the file gives it."""
+    may_be_stored = path.suffix == ".parquet" and path.is_file() and columns is None
+    if may_be_stored and (stored := read_store_file(path)):
+        stored = with_adjusted_closes(stored)
+        yield pair_in_name(path), replace(stored, times=stamps.on_one_grid(stored, zone))
+        return
 
     def needed(header: Header) -> set[int]:
-        columns = {header.time_column, header.clock_column}
+        header = relabel(header, columns, path)
+        picked = {header.time_column, header.clock_column}
         for layout in find_layouts(header, path):
-            columns |= {*layout.prices, *layout.volumes, layout.symbol_column}
-        return {column for column in columns if column is not None}
+            picked |= {*layout.prices, *layout.volumes, layout.symbol_column}
+        return {column for column in picked if column is not None}
 
     table = read_table(path, needed)
-    times = _open_times(table)
-    found = False
-    for layout in find_layouts(table.header, path):
-        for symbol, bars in _by_symbol(table, layout, _bars(table, layout, times)):
-            # Yahoo writes a row of nulls for a day without prices.
-            present = ~np.isnan(bars.values[:4]).all(axis=0)
-            if present.any():
-                found = True
-                yield symbol, bars if present.all() else bars[present]
-    if not found:
-        raise InputError(f"{path} has no prices. Export it again.")
+    header = relabel(table.header, columns, path)
+    table, column = replace(table, header=header), header.time_column
+    assert column is not None  # find_layouts has refused the file otherwise
+    times = table.times(column, any_zone=zone is not None).astype("datetime64[ms]")
+    naive = stamps.lacks_offset(table, column)
+    _release(table, column)
+    step = None
+    if header.stamps_closes or stamps.last_instants(times):
+        step = bar_length(times)
+        if step is None:
+            raise InputError(f"{path} has one bar and no open time. Add that column.")
+    for layout in find_layouts(header, path):
+        for symbol, rows, bars in _by_symbol(table, layout, _bars(table, layout, times)):
+            opens = stamps.to_utc(bars, naive[rows], zone)
+            bars = replace(bars, times=stamps.opens_from_closes(opens, step) if step else opens)
+            name = store_name(symbol) if symbol else pair_in_name(path)
+            is_value = layout.among_shares and name and quote_currency(name) in CASH
+            yield (
+                name,
+                replace(
+                    bars,
+                    times=stamps.on_one_grid(bars, zone),
+                    volume_unit=bars.volume_unit or ("quote" if is_value else None),
+                    perpetual=says_perpetual(path.name) or says_perpetual(symbol or ""),
+                ),
+            )
 
 
 def _release(table: Table, column: int) -> None:
@@ -163,48 +295,30 @@ def _release(table: Table, column: int) -> None:
         pa.default_memory_pool().release_unused()
 
 
-def _open_times(table: Table) -> np.ndarray:
-    column = table.time_column
-    assert column is not None  # find_layouts has refused the file otherwise
-    times = table.times(column).astype("datetime64[ms]")
-    _release(table, column)
-    seconds = times[:100].astype(np.int64) % 60_000 / 1000
-    if not table.header.stamps_closes and (seconds < 59).any():
-        return times
-    # Stamped with its close, as 00:05:00 or as 00:04:59.999.
-    step = bar_length(times)
-    if step is None:
-        raise InputError(f"{table.path} has one bar and no open time. Add that column.")
-    unit = min(step, np.timedelta64(60_000, "ms"))
-    return times + (np.datetime64(0, "ms") - times) % unit - step
-
-
 def _bars(table: Table, layout: Layout, times: np.ndarray) -> Bars:
-    values = np.empty((5, len(table)))
-    for row, column in enumerate((*layout.prices, layout.volumes[0])):
+    values = np.zeros((5, len(table)))
+    for row, column in enumerate((*layout.prices, *layout.volumes[:1])):
         values[row] = table.numbers(column, allow_missing=True)
         _release(table, column)
-    _, high, low, close, volume = values
-    if len(layout.volumes) > 1:
-        # CryptoDataDownload swaps its two volumes in places. Quote over base is a traded price.
-        other = table.numbers(layout.volumes[1], allow_missing=True)
-
-        def is_base(base: np.ndarray, quote: np.ndarray) -> np.ndarray:
-            return (quote >= base * low * 0.9) & (quote <= base * high * 1.1)
-
-        with np.errstate(all="ignore"):
-            values[4] = np.where(is_base(other, volume) & ~is_base(volume, other), other, volume)
-    # FinRL saves the adjusted close with the other prices as traded. One such bar is a typo.
-    below = int(np.count_nonzero((close < low * 0.9999) & (close > 0)))
-    adjusted = ADJUSTED in table.metadata or below >= max(5, len(close) / 10)
-    unit: Any = table.metadata.get(VOLUME_UNIT, b"base").decode()
-    perpetual = PERPETUAL in table.metadata
-    return Bars(times, values, str(table.path), table.row_numbers, adjusted, unit, perpetual)
+    bars = Bars(times, values, str(table.path), table.row_numbers, volume_unit=layout.unit)
+    if not table.header.rows:
+        check_order(bars, table.header, layout)
+    bars, volumes = with_adjusted_closes(bars), [values[4]]
+    for column in layout.volumes[1:]:
+        with suppress(InputError):  # they only show which is the base volume
+            volumes.append(table.numbers(column, allow_missing=True))
+    if (base := base_volume(volumes, values[:4])) is None:
+        return bars
+    values[4] = base
+    return replace(bars, volume_unit="base")
 
 
-def _by_symbol(table: Table, layout: Layout, bars: Bars) -> Iterator[tuple[str | None, Bars]]:
+def _by_symbol(
+    table: Table, layout: Layout, bars: Bars
+) -> Iterator[tuple[str | None, slice | np.ndarray, Bars]]:
+    """Each symbol as the file writes it, with its rows and their bars."""
     if layout.symbol_column is None:
-        yield store_name(layout.symbol) if layout.symbol else pair_in_name(table.path), bars
+        yield layout.symbol, slice(None), bars
         return
     labels, codes = table.categories(layout.symbol_column)
     _release(table, layout.symbol_column)
@@ -212,7 +326,7 @@ def _by_symbol(table: Table, layout: Layout, bars: Bars) -> Iterator[tuple[str |
     order = codes.astype(np.int16).argsort(kind="stable")  # a radix sort, for 16 bits
     for label, rows in zip(labels, np.split(order, np.bincount(codes).cumsum()), strict=False):
         try:
-            name = store_name(label)
+            store_name(label)
         except InputError as error:
             raise InputError(f"{table.where(rows[0])}: {error}") from None
-        yield name, bars if len(labels) == 1 else bars[rows]
+        yield label, rows, bars if len(labels) == 1 else bars[rows]

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from coinassay.data.candles import Candles
-from coinassay.data.naming import time_name
+from coinassay.data.layouts import SYMBOL_NAMES
+from coinassay.data.naming import pair_in_name, store_name, ticker_in_name, time_name
+from coinassay.data.reading import files_in
 from coinassay.errors import InputError
 from coinassay.tables import Table, plain_name, read_table
-from coinassay.tables.numbers import is_number
+from coinassay.tables.values import is_number
 
 _UNEVEN = 1.2  # steps within this ratio are both whole periods, as 28 and 31 days are
 _VALUE_NAMES = ("close", "price", "last", "value")
@@ -21,13 +23,55 @@ def read_series(path: Path | str, column: str | None = None) -> pd.Series:
     The default column is the close or price, or else the only column of numbers.
     """
     table = read_table(path)
+    return _series(table, *_values(table, column))
+
+
+def read_series_by_coin(path: Path | str, column: str | None = None) -> dict[str, pd.Series]:
+    """Each coin's series by store name, from a folder with a file a coin or from a file whose
+    symbol column holds several. Any other file is one series for every coin, under "".
+    """
+    path = Path(path).expanduser()
+    found: dict[str, pd.Series] = {}
+    for file in files_in(path):
+        table = read_table(file)
+        position, rows = _values(table, column)
+        names = [plain_name(name) for name in table.names]
+        symbol = next((names.index(name) for name in SYMBOL_NAMES if name in names), None)
+        labels, codes = ([], None) if symbol is None else table.categories(symbol)
+        if len(labels) > 1:
+            coins = np.array([store_name(label) for label in labels])[codes]
+            groups = [(str(name), group) for name, group in rows.groupby(coins[rows.index])]
+        elif not path.is_dir():
+            groups = [("", rows)]
+        elif name := store_name(labels[0]) if labels else _coin_in(file):
+            groups = [(name, rows)]
+        else:
+            raise InputError(f"{file} does not say which coin it is for. Name it like BTCUSDT.csv.")
+        for name, group in groups:
+            if name in found:
+                raise InputError(f"{path} has two files for {name}. Keep one.")
+            found[name] = _series(table, position, group)
+    return found
+
+
+def _coin_in(file: Path) -> str | None:
+    return pair_in_name(file) or ticker_in_name(file)
+
+
+def _values(table: Table, column: str | None) -> tuple[int, pd.DataFrame]:
+    """Which column holds the values, and the rows that have one."""
     if table.time_column is None:
         raise InputError(f"{table.path} has no column of times. Name it 'date' or 'timestamp'.")
     position = _value_column(table) if column is None else table.find(column)
     times, values = table.times(table.time_column), table.numbers(position, allow_missing=True)
-    rows = pd.DataFrame({"time": times, "value": values}).dropna().drop_duplicates()
+    rows = pd.DataFrame({"time": times, "value": values}).dropna()
     if rows.empty:
         raise InputError(f"{table.path} has no values in column {table.names[position]!r}.")
+    return position, rows
+
+
+def _series(table: Table, position: int, rows: pd.DataFrame) -> pd.Series:
+    rows = rows.drop_duplicates()
     if (repeats := rows[rows.duplicated("time")]).size:
         raise InputError(
             f"{table.where(repeats.index[0])} gives a second, different value for "

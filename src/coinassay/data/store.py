@@ -1,9 +1,9 @@
 """The candle store: a folder with one SYMBOL.parquet per coin."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -11,50 +11,86 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from coinassay.data.bars import Bars, bar_length, merge
-from coinassay.data.candles import COLUMNS, Candles
+from coinassay.data.candles import COLUMNS, Candles, VolumeUnit
+from coinassay.data.mending import with_volume_unit
 from coinassay.data.naming import store_name, timeframe_name
-from coinassay.data.reading import ADJUSTED, PERPETUAL, VOLUME_UNIT, read_coins
+from coinassay.data.stamps import last_instants
 from coinassay.errors import InputError
 from coinassay.files import atomic_write
 
+# Keys in a file's Parquet metadata.
+_ADJUSTED = b"coinassay.adjusted_close"
 _LEDGER = b"coinassay.fetched"
+_PERPETUAL = b"coinassay.perpetual"
+_VOLUME_UNIT = b"coinassay.volume_unit"
+
+_UNITS = {unit.encode(): unit for unit in get_args(VolumeUnit)}
+_SCHEMA = pa.schema(
+    {"timestamp": pa.timestamp("ms", "UTC"), **dict.fromkeys(COLUMNS, pa.float64())}
+)
 
 
-def import_files(
-    paths: Iterable[Path | str],
-    folder: Path | str,
-    symbol: str | None = None,
-    timeframe: str | None = None,
-) -> dict[str, Bars]:
-    """Add the candles in files and folders of files to a store, and return what it then holds
-    of those coins. Nothing is written unless every file is sound and agrees with the store.
-    """
-    folder = Path(folder).expanduser()
-    coins = read_coins(paths, timeframe=timeframe, rename=symbol)
-    with writing(folder):
-        for name, bars in coins.items():
-            if stored := read_stored(folder, name):
-                if len(bars) > 9:
-                    check_timeframe(stored, bar_length(bars.times))
-                coins[name] = merge([stored, bars])
-
-        def save(name: str) -> None:
-            write_bars(folder, name, coins[name], read_ledger(folder, name))
-
-        with ThreadPoolExecutor(4) as threads:
-            list(threads.map(save, coins))
-    return coins
+def read_store_file(path: Path) -> Bars | None:
+    """A file's bars, unchecked, if it has just a store's columns and types; or else None."""
+    try:
+        with pq.ParquetFile(path) as file:
+            if not _is_store_schema(file.schema_arrow):
+                return None
+            table = file.read(use_threads=False)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read ({error!s:.200}). Restore or delete it.") from None
+    stamps = table["timestamp"].to_numpy()
+    times = stamps.astype("datetime64[ms]", copy=False)
+    if not len(times) or (times != stamps).any() or last_instants(times):  # NaT differs too
+        return None
+    values = np.stack([table[name].to_numpy() for name in COLUMNS])
+    notes = table.schema.metadata or {}
+    # Release 0.1.0 noted no unit, but what it fetched is in coins.
+    unit = _UNITS.get(notes.get(_VOLUME_UNIT, b"base" if _LEDGER in notes else b""))
+    return Bars(times, values, str(path), None, _ADJUSTED in notes, unit, _PERPETUAL in notes)
 
 
-def write_candles(candles: Candles, folder: Path | str) -> None:
-    """Save the traded bars as a store, replacing any files of the same coins."""
-    times = candles.times.tz_localize(None).to_numpy("datetime64[ms]")
-    with writing(Path(folder)):
-        for coin, symbol in enumerate(candles.symbols):
-            values = np.stack([getattr(candles, name)[:, coin] for name in COLUMNS])
-            unit = candles.volume_units[coin] if candles.volume_units else "base"
-            bars = Bars(times, values, symbol, volume_unit=unit, perpetual=candles.perpetual)
-            write_bars(Path(folder), store_name(symbol), bars[candles.traded[:, coin]])
+def _is_store_schema(schema: pa.Schema) -> bool:
+    return (
+        schema.names == _SCHEMA.names
+        and schema.types[1:] == _SCHEMA.types[1:]
+        and pa.types.is_timestamp(time := schema.types[0])
+        and time.tz is not None
+    )
+
+
+def read_stored(folder: Path, name: str) -> Bars | None:
+    """Every bar that a store holds of a coin, unmended, so that writing them back loses none."""
+    path = folder / f"{name}.parquet"
+    if not path.exists():
+        return None
+    bars = read_store_file(path)
+    if bars is None:
+        raise _not_ours(path)
+    return with_volume_unit(merge([bars]), name)
+
+
+def _not_ours(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not a store's file, which has only timestamp (the bar's open, with its zone), "
+        "open, high, low, close and volume. Storing candles there would replace it. Use another "
+        "folder for the store."
+    )
+
+
+def read_ledger(folder: Path, name: str) -> bytes | None:
+    """What `fetch` noted in a coin's file: where it came from, and what has been asked for."""
+    path = folder / f"{name}.parquet"
+    return (pq.read_schema(path).metadata or {}).get(_LEDGER) if path.exists() else None
+
+
+def check_timeframe(stored: Bars, step: np.timedelta64 | None) -> None:
+    own = bar_length(stored.times)
+    if own and step and own != step and (len(stored) > 9 or own % step):
+        raise InputError(
+            f"{stored.source} holds {timeframe_name(own)} bars, so {timeframe_name(step)} bars "
+            "cannot be added to it. Use another folder."
+        )
 
 
 @contextmanager
@@ -70,42 +106,39 @@ def writing(folder: Path) -> Iterator[None]:
         raise InputError(f"Another command is writing to {folder}. Let it finish.") from None
 
 
-def read_stored(folder: Path, name: str) -> Bars | None:
-    path = folder / f"{name}.parquet"
-    return read_coins([path], rename=name)[name] if path.exists() else None
-
-
-def check_timeframe(stored: Bars, step: np.timedelta64 | None) -> None:
-    own = bar_length(stored.times)
-    if own and step and own != step and (len(stored) > 9 or own % step):
-        raise InputError(
-            f"{stored.source} holds {timeframe_name(own)} bars, so {timeframe_name(step)} bars "
-            "cannot be added to it. Use another folder."
-        )
-
-
-def read_ledger(folder: Path, name: str) -> bytes | None:
-    """What `fetch` noted in a coin's file: where it came from, and what has been asked for."""
-    path = folder / f"{name}.parquet"
-    return (pq.read_schema(path).metadata or {}).get(_LEDGER) if path.exists() else None
-
-
 def write_bars(folder: Path, name: str, bars: Bars, ledger: bytes | None = None) -> None:
-    """The same bars always give the same bytes."""
-    columns = {"timestamp": pa.array(bars.times, pa.timestamp("ms", "UTC"))}
-    columns |= dict(zip(COLUMNS, bars.values, strict=True))
-    notes = {
-        ADJUSTED: b"true" if bars.adjusted else None,
-        PERPETUAL: b"true" if bars.perpetual else None,
-        VOLUME_UNIT: bars.volume_unit.encode(),
+    """The same bars always give the same bytes. An earlier file's types and notes are kept."""
+    path = folder / f"{name}.parquet"
+    schema = pq.read_schema(path) if path.exists() else _SCHEMA
+    if not _is_store_schema(schema):
+        raise _not_ours(path)
+    ours = {
+        _ADJUSTED: b"true" if bars.adjusted else None,
+        _PERPETUAL: b"true" if bars.perpetual else None,
+        _VOLUME_UNIT: bars.volume_unit and bars.volume_unit.encode(),
         _LEDGER: ledger,
     }
-    table = pa.table(columns, metadata={key: note for key, note in notes.items() if note})
-    with atomic_write(folder / f"{name}.parquet") as file:
+    notes = {key: note for key, note in (schema.metadata or {}).items() if key not in ours}
+    notes |= {key: note for key, note in ours.items() if note}
+    table = pa.table([bars.times, *bars.values], _SCHEMA.names).cast(schema)
+    with atomic_write(path) as file:
         pq.write_table(
-            table,
+            table.replace_schema_metadata(notes),
             file,
             use_dictionary=False,
             write_statistics=["timestamp"],
             column_encoding={"timestamp": "DELTA_BINARY_PACKED"},
         )
+
+
+def write_candles(candles: Candles, folder: Path | str) -> None:
+    """Save the traded bars as a store, replacing its files of the same coins."""
+    times = candles.times.tz_localize(None).to_numpy("datetime64[ms]")
+    folder = Path(folder).expanduser()
+    with writing(folder):
+        for coin, symbol in enumerate(candles.symbols):
+            values = np.stack([getattr(candles, name)[:, coin] for name in COLUMNS])
+            unit = candles.volume_units[coin] if candles.volume_units else "base"
+            bars = Bars(times, values, symbol, volume_unit=unit, perpetual=candles.perpetual)
+            if traded := bars[candles.traded[:, coin]]:
+                write_bars(folder, store_name(symbol), traded)

@@ -11,15 +11,17 @@ from coinassay.errors import InputError
 from coinassay.pbo.cscv import check_trials
 from coinassay.pbo.returns import as_frame
 from coinassay.tables import Header, Table, read_table
-from coinassay.tables.numbers import MISSING
+from coinassay.tables.values import MISSING
+
+_LEVELS = 8  # the most rows of parameters that are looked for
 
 
 def read_matrix(path: str | Path) -> pd.DataFrame:
     """Returns from a CSV, Parquet, `.npy` or other table: rows are periods, columns are trials.
 
     A time column becomes the index and puts the rows in order. Row numbers and columns of
-    remarks are dropped, and so is an empty first period, as `pct_change()` leaves one. Unnamed
-    trials count from "0".
+    remarks are dropped, and so is an empty first period, as `pct_change()` leaves one. Several
+    rows of labels are joined into names, and unnamed trials count from "0".
     """
     table = read_table(path, _every_column)
     labels = {table.time_column, table.header.clock_column, table.index_column}
@@ -30,7 +32,14 @@ def read_matrix(path: str | Path) -> pd.DataFrame:
         raise InputError(f"{path} holds no returns. It needs a column for each trial.")
     values = np.array([table.numbers(column, allow_missing=True) for column in trials]).T
 
+    labels_by_row = [[row[column] for column in trials] for row in table.header.rows]
+    names = [table.names[column] for column in trials]
     rows, index = np.arange(len(table)), None
+    if table.time_column is None and (top := _parameter_rows(table, values)):
+        labels_by_row += [[f"{value:g}" for value in row] for row in values[:top]]
+        rows, values, names = rows[top:], values[top:], [""] * len(trials)
+    if labels_by_row and len({*names} - {""}) < len(names):
+        names = [" ".join(filter(None, levels)) for levels in zip(*labels_by_row, strict=True)]
     if table.time_column is not None:
         times = table.times(table.time_column)
         rows = _time_order(table, times)
@@ -38,7 +47,7 @@ def read_matrix(path: str | Path) -> pd.DataFrame:
         values = values[rows]
     start = int(np.isnan(values[:1]).all())
     missing = np.isnan(values[start:])
-    names = [table.names[column] or str(position) for position, column in enumerate(trials)]
+    names = [name or str(position) for position, name in enumerate(names)]
     if missing.any():
         row, trial = np.unravel_index(missing.argmax(), missing.shape)
         raise InputError(
@@ -53,6 +62,25 @@ def _every_column(header: Header) -> range:
     # A wide file is refused before its body is read. A time, a row number and a benchmark are free.
     check_trials(len(header.names), besides=3)
     return range(len(header.names))
+
+
+def _parameter_rows(table: Table, values: np.ndarray) -> int:
+    """How many rows at the top give each trial's parameters, as vectorbt saves its columns."""
+    later = np.abs(values[_LEVELS:])
+    later = later[later > 0]
+    if later.size < _LEVELS or (later % 1 == 0).mean() > 0.1:
+        return 0
+    for top, row in enumerate(np.abs(values[:_LEVELS])):
+        is_whole = (row % 1 == 0).all() and np.median(row) >= 1
+        if is_whole and (np.ptp(row) or row[0] > 3 * later.max()):
+            continue
+        if len(row) > 2 and row.min() > later.max() and (row.round(3) == row).all():
+            raise InputError(
+                f"{table.where(top)} is round and larger than any later return, like a row of "
+                "parameters. Give the trials one row of names and the periods a column of dates."
+            )
+        return top
+    return 0
 
 
 def _pandas_index(table: Table) -> set[int]:

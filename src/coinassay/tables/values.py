@@ -1,20 +1,20 @@
-"""Times in any unambiguous spelling. A time without an offset is in UTC."""
+"""Numbers (1,234.5, 1.234,5, $12, 1.5%, 3.2K) and times in any unambiguous spelling."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from coinassay.errors import InputError
-from coinassay.tables.numbers import CellError, is_number, parse_numbers
 
-if TYPE_CHECKING:
-    import pandas as pd
-
+MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none")
+_EXPONENTS = {"%": "e-2", "K": "e3", "M": "e6", "B": "e9"}
+_GROUPING = "' \u00a0\u202f"  # between thousands, whatever the decimal mark
 _TIME = "datetime64[us]"
 _EARLIEST, _LATEST = np.datetime64("1900-01-01"), np.datetime64("2200-01-01")
 _EPOCH_SECONDS = (315_532_800, 4_102_444_800)  # 1980 to 2100, so that no two units overlap
@@ -28,17 +28,84 @@ _DATE = re.compile(
     r"|[a-z]{3,9}\.? +\d{1,2}(?:st|nd|rd|th)?\b.*\d{4})",
     re.IGNORECASE,
 )
+_MONTH_NAME = "(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH = re.compile(rf"(?i)((19|20)\d\d[/-][01]\d|([01]?\d/|{_MONTH_NAME}[ -])(19|20)\d\d)$")
 _REMEDY = "Write it like 2024-01-31 or 2024-01-31 14:30"
 
 
+class CellError(ValueError):
+    """A cell that cannot be read. Whoever catches it knows the file and the column."""
+
+    def __init__(self, row: int | np.integer, problem: str) -> None:
+        super().__init__(problem)
+        self.row = int(row)
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{thousands}{_GROUPING}][0-9]{{3}})+)"
+    digits = rf"(?:{whole}(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)"
+    return rf"^[-+−]?[$€£¥]?{digits}(?:[eE][-+]?[0-9]+| ?[%KMB€])?$"
+
+
+_PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_POINT, _COMMA = (re.compile(_PATTERNS[mark]) for mark in ".,")
+
+
+def is_number(cell: str) -> bool:
+    return bool(_POINT.match(cell) or _COMMA.match(cell))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark of a table, or None if every cell reads both ways, as 1,234 does."""
+    mark = None
+    for cell in cells:
+        with_point, with_comma = _POINT.match(cell), _COMMA.match(cell)
+        if with_point and not with_comma:
+            return "."
+        if with_comma and not with_point:
+            mark = ","
+    return mark
+
+
+def parse_numbers(cells: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
+    """A column as float64, with NaN where a cell is empty or says that it is."""
+    if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        return cells.to_numpy().astype(np.float64, copy=False)
+    text = pc.utf8_trim_whitespace(cells.cast(pa.string())).fill_null("")
+    missing = pc.is_in(pc.utf8_lower(text), pa.array(MISSING))
+    text = pc.if_else(missing, None, text)
+    if decimal is None:
+        row = pc.index(pc.match_substring_regex(text, r"^-?[1-9][0-9]{0,2},[0-9]{3}$"), True)
+        if row.as_py() >= 0:
+            raise CellError(
+                row.as_py(),
+                f"the comma in {text[row.as_py()].as_py()!r} may mark thousands or decimals. "
+                "Save the file with a decimal point and no thousands separator",
+            )
+        decimal = "."
+    row = pc.index(pc.match_substring_regex(text, _PATTERNS[decimal]), False).as_py()
+    if row >= 0:
+        raise CellError(
+            row,
+            f"{text[row].as_py()[:40]!r} is not a number like 1234{decimal}5. "
+            "Correct the cell or delete the row",
+        )
+    text = pc.replace_substring_regex(text, f"[$€£¥+{_GROUPING}.,]".replace(decimal, ""), "")
+    for old, new in {decimal: ".", "−": "-", **_EXPONENTS}.items():
+        text = pc.replace_substring(text, old, new)
+    return text.cast(pa.float64()).to_numpy()
+
+
 def is_date(cell: str) -> bool:
-    """Whether text has the shape of a date with a year, a month and a day."""
-    return len(cell) < 64 and bool(_DATE.match(cell))
+    """Whether text has the shape of a date or of a month, with its year."""
+    return len(cell) < 64 and bool(_DATE.match(cell) or _MONTH.match(cell))
 
 
 def parse_time(value: object) -> datetime:
     """One time from a config or an option: text, a date, a datetime or an epoch number."""
     text = value.isoformat() if isinstance(value, date) else str(value)
+    if _MONTH.match(text.strip()):
+        raise InputError(f"{text!r} is a whole month. {_REMEDY}.")
     try:
         time = parse_times(pa.chunked_array([[text]]), ".")[0]
     except CellError as error:
@@ -65,6 +132,8 @@ def parse_times(cells: pa.ChunkedArray, decimal: str | None) -> np.ndarray:
 
 def _from_numbers(numbers: np.ndarray) -> np.ndarray:
     """Epoch times in any unit, which may change within a file; spreadsheet days; 20240131."""
+    if 190_001 <= numbers[0] < 210_000:  # 202401
+        numbers = numbers * 100 + 1
     if any(1900 <= numbers[0] / 10**digits < 2100 for digits in (4, 8, 10)):
         return _from_text(pa.chunked_array([[f"{number:.0f}" for number in numbers]]), compact=True)
     milliseconds = np.full(len(numbers), np.nan)
@@ -82,8 +151,6 @@ def _from_text(text: pa.ChunkedArray, compact: bool = False) -> np.ndarray:
     for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):  # Arrow reads ISO 8601 ten times as fast as pandas
             return text.cast(pa.timestamp("us", zone)).to_numpy()
-    import pandas as pd
-
     codes, distinct = pd.factorize(text.to_pandas())
     spellings = pd.Series(distinct)
     if not compact:
@@ -100,7 +167,7 @@ def _from_text(text: pa.ChunkedArray, compact: bool = False) -> np.ndarray:
     return times.fillna(rest.dt.as_unit("us")).dt.tz_localize(None).to_numpy(_TIME)[codes]
 
 
-def _year_first(spellings: "pd.Series") -> "pd.Series":
+def _year_first(spellings: pd.Series) -> pd.Series:
     """Rewrite 31/01/2024 and 1/31/24, in the one order that fits the whole column."""
     parts = spellings.str.extract(_DAY_AND_MONTH).dropna()
     if parts.empty:
