@@ -192,9 +192,13 @@ def test_never_mixes_spot_and_perpetuals(mock, tmp_path):
     fetch(spot, ["BTC/USDT"], "5m", *PERIOD, tmp_path / "spot")
     fetch(perpetual, ["BTC/USDT:USDT"], "5m", *PERIOD, tmp_path / "perpetual")
     assert [load_candles(tmp_path / kind).perpetual for kind in ("spot", "perpetual")] == [0, 1]
+    BTC[:99].to_csv(tmp_path / "BTCUSDT.csv")
+    import_files([tmp_path / "BTCUSDT.csv"], tmp_path / "imported")
     for exchange, symbols, folder, message in [
         (perpetual, ["BTCUSDT"], "spot", "holds spot prices"),
         (spot, ["BTCUSDT"], "perpetual", "holds perpetuals' prices"),
+        (spot, ["NEWUSDT"], "perpetual", "holds perpetuals' prices"),
+        (perpetual, ["BTCUSDT"], "imported", "holds spot prices"),
         (spot, ["BTC/USDT:USDT"], "new", "is a perpetual"),
         (perpetual, ["BTC/USD:BTC"], "new", "not a linear perpetual"),
         (perpetual, ["BTC/USDT:USDT-250328"], "new", "not a linear perpetual"),

@@ -169,7 +169,7 @@ class BinanceArchive:
             monthly, error = None, damage
         monthly = self._as_bars(None, pair) if monthly is None else monthly
         days = np.arange(start.astype("datetime64[D]"), (end - step).astype("datetime64[D]") + 1)
-        edges = np.clip(_start(np.r_[days, days[-1] + 1]), start, end)
+        edges = np.clip(np.r_[days, days[-1] + 1].astype("datetime64[ms]"), start, end)
         sound = sound_page(monthly, step, start, end).bars
         counts = np.diff(sound.times.searchsorted(edges))
         whole = counts == np.diff(edges) // step

@@ -34,6 +34,7 @@ T = TypeVar("T")
 MAX_BARS = 20_000_000  # of one coin in one fetch: 38 years of minutes
 _SAVE_BARS = 5000
 _MARGIN = np.timedelta64(8, "h")  # the longest usual interval between payments
+_KINDS = {False: "spot prices", True: "perpetuals' prices"}
 _GIVE_UP_AFTER = 3  # coins in a row for which the source cannot be reached
 
 
@@ -112,6 +113,7 @@ def fetch(
     if (stop - first) // as_step(bar) > MAX_BARS:
         raise InputError(f"That is more than {MAX_BARS:,} bars of a coin. Use a shorter period.")
     names = {pair_name(symbol, source.perpetual): symbol for symbol in symbols}
+    _check_kind(folder, source)
     batch = _Batch(source)
 
     def open_coin(name: str) -> _Coin:
@@ -194,6 +196,17 @@ def fetch_funding(
         return _Batch(source).run(fill, list(names))
 
 
+def _check_kind(folder: Path, source: Source) -> None:
+    """A store is run as one kind of market, so a new coin must be of the kind that it holds."""
+    file = min(folder.glob("*.parquet"), default=None)
+    bars = read_stored(folder, file.stem) if file and read_ledger(folder, file.stem) else None
+    if bars and bars.perpetual != source.perpetual:
+        raise InputError(
+            f"{folder} holds {_KINDS[bars.perpetual]}, so {_KINDS[source.perpetual]} cannot be "
+            "added to it. Use another folder."
+        )
+
+
 def _period(
     source: Source, bar: pd.Timedelta, start: datetime | str, end: datetime | str | None
 ) -> Span:
@@ -271,12 +284,11 @@ class _Coin:
         if bars is None:
             return cls(folder, name, source.origin, step)
         ledger = json.loads(read_ledger(folder, name) or "{}")
-        held = {False: "spot prices", True: "perpetuals' prices"}
-        own_prices = f"{held[bars.perpetual]} from {ledger.get('exchange', source.origin)}"
-        new_prices = f"{held[source.perpetual]} from {source.origin}"
+        own_prices = f"{_KINDS[bars.perpetual]} from {ledger.get('exchange', source.origin)}"
+        new_prices = f"{_KINDS[source.perpetual]} from {source.origin}"
         if own_prices != new_prices:
             raise InputError(
-                f"{bars.source} holds {own_prices if ledger else held[bars.perpetual]}, so "
+                f"{bars.source} holds {own_prices if ledger else _KINDS[bars.perpetual]}, so "
                 f"{new_prices} cannot be added to it. Use another folder."
             )
         own = np.timedelta64(ledger["bar_ms"], "ms") if ledger else bar_length(bars.times)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from coinassay.data.bars import as_step, floor_time
 from coinassay.data.candles import Candles
+from coinassay.data.listings import trades
 from coinassay.data.naming import (
     pair_in_name,
     store_name,
@@ -131,8 +132,7 @@ def with_funding(
     opens = candles.times.tz_localize(None).to_numpy("datetime64[ms]")
     edges = np.r_[opens, opens[-1] + as_step(candles.bar)]
     sums = np.zeros(candles.close.shape)
-    # A delisted contract may go on producing bars without trades.
-    trading = candles.traded & ((candles.volume > 0) | (candles.high > candles.low))
+    trading = trades(candles)  # a delisted contract may go on producing bars
     for coin, symbol in enumerate(candles.symbols):
         paid = funding.get(store_name(symbol)) or Payments.of(opens[:0], np.empty(0), symbol)
         sums[:, coin] = np.bincount(edges.searchsorted(paid.times), paid.rates, len(edges) + 1)[
@@ -149,7 +149,7 @@ def _owing(
     edges: np.ndarray, trading: np.ndarray, first: np.datetime64, last: np.datetime64
 ) -> np.ndarray:
     """The trading bars that a payment due in [first, last] falls in."""
-    start, stop = max(edges.searchsorted(first) - 1, 0), edges[:-1].searchsorted(last)
+    start, stop = max(int(edges.searchsorted(first)) - 1, 0), edges[:-1].searchsorted(last)
     rows = start + np.flatnonzero(trading[start:stop])
     step = edges[1] - edges[0]
     # Funding may start some hours after a contract's first trade, and stop before its last.
