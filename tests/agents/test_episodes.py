@@ -60,7 +60,9 @@ def test_rows_on_which_nothing_can_be_held_are_refused():
 def test_a_portfolio_is_paid_for_its_own_coins(network, gains):
     market = by_hand([[10, 10], [11, 8]], open=[[10, 10]] * 2)
     settings = MarketSettings(max_weight=0.5, fee=0)
-    recipe = Recipe(agent=AgentSettings(environments=20, network=network), market=settings)
+    recipe = Recipe(
+        agent=AgentSettings(environments=20, network=network, detrend=False), market=settings
+    )
     env = MarketVecEnv(market, [range(1, 2)], recipe, Scaler.blind(2))
     env.reset()
     rewards = env.step(np.ones((20, *env.action_space.shape)))[1]
@@ -70,10 +72,27 @@ def test_a_portfolio_is_paid_for_its_own_coins(network, gains):
     assert env.reward_gain == pytest.approx(recipe.agent.reward_scale / (stake * typical))
 
 
+@pytest.mark.parametrize("reward", ["log", "value"])
+def test_detrending_takes_the_mean_return_off_a_long_and_gives_it_to_a_short(reward):
+    # The mean return of rows 1 and 2 is 2%. Row 3 is no training row.
+    market = featureless(candles_by_hand([100, 100, 104, 200], funding=0))
+    settings = MarketSettings(kind="perpetual", max_weight=0.5, reward=reward, initial_cash=1000)
+    paid = []
+    for detrend in (False, True):
+        recipe = Recipe(agent=AgentSettings(environments=30, detrend=detrend), market=settings)
+        env = MarketVecEnv(market, [range(1, 3)], recipe, telling(1))
+        from_the_start = cells(env.reset()) == 0
+        sides = np.tile([1.0, 0.0, -1.0], 10)
+        paid.append(env.step(sides)[1] / env.reward_gain)
+    expected = -0.02 * 2 * 0.5 * sides * (1000 if reward == "value" else 1)
+    assert len(set(sides[from_the_start])) == 3
+    assert (paid[1] - paid[0])[from_the_start] == pytest.approx(expected[from_the_start], rel=1e-3)
+
+
 def test_only_a_liquidation_terminates():
     candles = candles_by_hand([10, 7], open=[10, 10], funding=0)
     settings = MarketSettings(kind="perpetual", leverage=5)
-    recipe = Recipe(agent=AgentSettings(environments=2), market=settings)
+    recipe = Recipe(agent=AgentSettings(environments=2, detrend=False), market=settings)
     env = MarketVecEnv(featureless(candles), [range(1, 2)], recipe, telling(1))
     env.reset()
     observations, rewards, ended, infos = env.step(np.array([[1.0], [-1.0]]))

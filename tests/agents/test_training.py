@@ -122,7 +122,7 @@ def test_the_curve_ends_with_the_agent(market):
 
 
 def test_later_bars_change_neither_the_agent_nor_its_earlier_trades():
-    candles, other = (generate_market("leader", bars=3000, coins=2, seed=seed) for seed in (0, 1))
+    candles, other = (generate_market("drift", bars=3000, coins=2, seed=seed) for seed in (0, 1))
 
     def rewritten(start):
         columns = ("open", "high", "low", "close", "volume")

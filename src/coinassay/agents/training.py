@@ -26,7 +26,7 @@ CURVE_POINTS, SNAPSHOTS = 20, 4
 def fit_agent(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> Agent:
     """Fit the scaler and the agent on `ranges`. The same arguments give the same agent.
 
-    The rewards on its curve are the market's own, before `agent.reward_scale`.
+    The rewards on its curve are in the market's unit, before `agent.reward_scale`.
     """
     settings, backend = recipe.agent, choose_backend(recipe.agent)
     scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)

@@ -18,10 +18,11 @@ from coinassay.agents.strategy import Recipe
 from coinassay.compiling import compiled
 from coinassay.data.features import Scaler
 from coinassay.envs import Market, MarketSettings, Simulator
-from coinassay.envs.accounting import Books, Prices, Rules, Tape, advance, begin
+from coinassay.envs.accounting import TINY, Books, Prices, Rules, Tape, advance, begin
 from coinassay.envs.observation import View, observe
 from coinassay.errors import InputError
 
+CELLS_AT_ONCE = 32_768  # so that a pass over a large market stays in the cache
 MOVES_MEASURED = 50_000  # enough to scale the rewards by
 
 
@@ -72,8 +73,10 @@ class World(NamedTuple):
     columns: Columns
     shared: bool
     reward_gain: float
+    drift: float  # a bar's return that rewards leave out
     observations: np.ndarray  # to act on next
     rewards: np.ndarray
+    decided: np.ndarray  # the row on which each observation was made
     starts: np.ndarray  # coming episodes: first row, stop and coin
     started: np.ndarray  # (1,): how many of them are used
 
@@ -81,7 +84,8 @@ class World(NamedTuple):
 class Episodes:
     """`agent.environments` episodes side by side. One that ends is replaced at once.
 
-    Of `recipe.agent` it reads `network`, `environments`, `episode_steps` and `reward_scale`.
+    Of `recipe.agent` it reads `network`, `environments`, `episode_steps`, `reward_scale` and
+    `detrend`.
     """
 
     def __init__(
@@ -90,6 +94,7 @@ class Episodes:
         settings, agent = recipe.market, recipe.agent
         shared, self.count = agent.network == "shared", agent.environments
         simulator = Simulator(market, settings, scaler, self.count, slots=1 if shared else None)
+        self.simulator = simulator
         self._stretches = spells = Stretches.of(market.member, ranges)
         if not shared:
             self._stretches = Stretches.of(market.member.any(axis=1, keepdims=True), ranges)
@@ -101,8 +106,10 @@ class Episodes:
         self._world = World(
             *(simulator.prices, simulator.rules, simulator.books, simulator.tape),
             *(simulator.features, simulator.view, self.columns, shared, self.reward_gain),
+            drift=_mean_return(market, ranges) if agent.detrend else 0.0,
             observations=np.empty((self.count, observed), dtype=np.float32),
             rewards=np.empty((self.count, slots)),
+            decided=np.empty(self.count, dtype=np.int64),
             starts=np.empty((0, 3), dtype=np.int64),
             started=np.zeros(1, dtype=np.int64),
         )
@@ -148,6 +155,16 @@ class Episodes:
         return self._world
 
 
+def _mean_return(market: Market, ranges: Sequence[range]) -> float:
+    """What a coin that could be held earned in a bar, on average."""
+    total, count, length = 0.0, 0, max(1, CELLS_AT_ONCE // market.coins)
+    for rows in (part[at : at + length] for part in ranges for at in range(0, len(part), length)):
+        held = market.member[rows.start - 1 : rows.stop - 1]
+        total += market.coin_returns(rows)[held].sum()
+        count += np.count_nonzero(held)
+    return float(total / count)
+
+
 def _typical_move(market: Market, spells: Stretches, settings: MarketSettings) -> float:
     """The usual reward of a step with all the equity in one coin, so that settings suit any bar."""
     count = min(MOVES_MEASURED, spells.offsets[-1])
@@ -162,6 +179,7 @@ def _typical_move(market: Market, spells: Stretches, settings: MarketSettings) -
 
 @compiled(_nrt=False, forceinline=True)
 def _look(world: World, book: int) -> None:
+    world.decided[book] = world.books.row[book]
     closes, out = world.prices.close, world.observations[book]
     observe(closes, world.features, world.sight, world.books, book, out, not world.shared)
 
@@ -187,13 +205,19 @@ def _step(world: World, actions: np.ndarray, rows: np.ndarray) -> None:
     at, books, seen = world.columns, world.books, world.observations
     advance(world.prices, world.rules, books, world.tape, actions, world.rewards)
     for book in range(len(actions)):
-        row, reward = rows[book], 0.0
+        row, reward, held = rows[book], 0.0, 0.0
+        decided = np.uint64(world.decided[book])
         outcome = row[at.reached :]
         for k in range(seen.shape[1]):
             row[k] = seen[book, k]
         for slot in range(actions.shape[1]):
             row[at.action + slot] = actions[book, slot]
             reward += world.rewards[book, slot]
+            coin = np.uint64(books.coins[book, slot])
+            held += books.holdings[book, slot] * world.prices.close[decided, coin]
+        if world.rules.log_reward:
+            held /= max(books.equity[book], TINY)
+        reward -= world.drift * held * (books.row[book] - world.decided[book])
         ongoing = books.row[book] < books.last_row[book]
         row[at.reward], row[at.ongoing] = reward * world.reward_gain, ongoing
         row[at.alive] = not books.liquidated[book]
