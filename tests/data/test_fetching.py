@@ -237,7 +237,7 @@ def test_a_config_with_funding_fetches_perpetuals_once(mock, tmp_path, monkeypat
         path=tmp_path / "candles",
         funding=tmp_path / "funding",
         exchange=name,
-        symbols=["BTC/USDT", "NEW/USDT"],
+        symbols=["BTC/USDT:USDT", "NEW/USDT"],
         timeframe="5m",
         train=["2025-01-05", "2025-01-07"],
         test=["2025-01-07", "2025-01-08"],

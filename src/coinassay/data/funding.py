@@ -21,10 +21,11 @@ from coinassay.data.naming import (
     time_name,
     timeframe_name,
 )
+from coinassay.data.reading import files_in
 from coinassay.data.store import writing
 from coinassay.errors import InputError
 from coinassay.files import atomic_write
-from coinassay.tables import Table, is_table_file, plain_name, read_table
+from coinassay.tables import Table, plain_name, read_table
 
 MAX_RATE = 0.1  # exchanges cap a payment at 5% or less
 HIGH_RATE = 0.02
@@ -34,7 +35,8 @@ _USUAL_INTERVAL = np.timedelta64(8 * 3_600_000, "ms")  # and the longest on the 
 _RATE_NAMES = ("realizedrate", "lastfundingrate", "fundingrate", "rate", "funding")
 _TIME_NAMES = ("calctime", "fundingtime", "fundingratetimestamp", "settletime")
 _SYMBOL_NAMES = ("symbol", "instid", "pair", "contract", "contracts", "ticker", "coin")
-_CONTRACT_SUFFIX = re.compile(r":\w+$|[ _-](SWAP|PERP|PERPETUAL)$|\.P$", re.IGNORECASE)
+# What freqtrade keeps beside its rates.
+_NOT_RATES = re.compile(r"-(futures|mark|index|premiumIndex)\.|^leverage_tiers")
 _REMEDY = (
     "Add it with `coinassay data fetch --funding` or `coinassay data import-funding`, or leave "
     "out those coins or that period."
@@ -265,18 +267,7 @@ def read_funding(
 
 
 def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    files = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file()
-        and is_table_file(file)
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        # freqtrade keeps candles and mark prices beside the rates.
-        and not file.name.split(".")[0].endswith(("-futures", "-mark", "-index", "-premiumIndex"))
-        and not file.name.startswith("leverage_tiers")
-    ]
+    files = [file for file in files_in(path) if file == path or not _NOT_RATES.search(file.name)]
     if not files:
         raise InputError(f"{path} holds no files of funding rates. {_REMEDY}")
     return files
@@ -302,7 +293,7 @@ def _read_file(path: Path) -> Iterator[tuple[str | None, Payments]]:
     codes = np.zeros(len(table), dtype=int)
     if symbol is not None:
         labels, codes = table.categories(symbol)
-        names = [store_name(_CONTRACT_SUFFIX.sub("", label)) for label in labels]
+        names = [store_name(label.removesuffix(" Perpetual")) for label in labels]
     for code, name in enumerate(names):
         paid = Payments.of(times[codes == code], rates[codes == code], str(path))
         if doubt := _misread(paid):
