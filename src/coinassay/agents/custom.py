@@ -8,6 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+import numpy as np
+
 from coinassay.agents.rules import Frames, Rule, frames_of
 from coinassay.agents.strategy import Recipe
 from coinassay.code import blame

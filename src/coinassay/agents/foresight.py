@@ -27,11 +27,14 @@ class Effort:
 
     prefixes: tuple[float, ...]  # shares of the bars
     windows: int
-    passes: float  # the windows stop once they have cost this many runs over all the bars
+    starts: int  # the most late starts with which to measure the history
+    passes: int  # the windows stop once they have cost this many runs over all the bars
 
 
-QUICK = Effort(prefixes=(0.002, 0.03, 0.25), windows=9, passes=1)
-THOROUGH = Effort(prefixes=(0.0005, 0.002, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9), windows=300, passes=40)
+QUICK = Effort(prefixes=(0.002, 0.03, 0.25), windows=12, starts=8, passes=1)
+THOROUGH = Effort(
+    prefixes=(0.0005, 0.002, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9), windows=300, starts=32, passes=40
+)
 
 
 @dataclass(frozen=True)
@@ -63,20 +66,26 @@ class Trace:
             if budget < 0:
                 return
 
-    def history(self, starts: int) -> int | None:
+    def history(self, effort: Effort) -> int | None:
         """How many earlier bars a weight needs, with a margin. None if no number is enough.
 
-        The rule is started late, on `starts` different bars, and its weights must come to agree
-        with those from the whole history, and then go on agreeing.
+        The rule is started late, on several bars, and its weights must come to agree with those
+        from the whole history, and then go on agreeing.
         """
         bars, length = len(self.weights), FIRST_WINDOW
+        # A rule that is warming up holds still, so only following a change shows anything.
+        changes = 1 + np.flatnonzero(self.weights[1:] != self.weights[:-1]) // len(self.symbols)
         while length <= bars // 2:
-            # Odd, so that a rule that counts bars from its first is not started in step with itself.
-            firsts = np.linspace(bars - length - 1, bars // 8, starts).astype(int) | 1
-            windows = [(first, first + length) for first in firsts.tolist()]
+            settled = length // 4
+            firsts = changes - settled - 2
+            firsts = firsts[(firsts >= bars // 8) & (firsts < bars - length)]
+            firsts = firsts if len(firsts) else np.arange(bars // 8, bars - length)
+            count = np.clip(effort.passes * bars // (length + CALL_BARS), 3, effort.starts)
+            # Odd, so that a rule that counts bars from its first is not started in step.
+            firsts = np.unique(firsts[np.linspace(0, len(firsts) - 1, count).astype(int)] | 1)
             if (
-                all(self._settles(*window, length // 4) for window in windows)
-                and self._settles(bars // 2 | 1, bars, length // 4)
+                all(self._settles(first, first + length, settled) for first in firsts.tolist())
+                and self._settles(bars // 2 | 1, bars, settled)
                 and self._attempt(bars - length // 2, bars) is not None
             ):
                 return length // 2
@@ -84,10 +93,8 @@ class Trace:
         return None
 
     def _settles(self, start: int, stop: int, settled: int) -> bool:
-        expected, late = self.weights[start + settled : stop], self._attempt(start, stop)
-        # Agreeing on a constant shows nothing, since a rule that is warming up holds cash too.
-        shows = (expected != expected[0]).any() or (self.weights == expected[0]).all()
-        return bool(shows and late is not None and _differ(late[settled:], expected).mean() <= TIES)
+        late, expected = self._attempt(start, stop), self.weights[start + settled : stop]
+        return late is not None and bool(_differ(late[settled:], expected).mean() <= TIES)
 
     def _attempt(self, start: int, stop: int) -> np.ndarray | None:
         """A rule may rightly fail on too few bars."""

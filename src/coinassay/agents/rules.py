@@ -61,10 +61,11 @@ class Rule(Trained):
 
     def audited(self, market: Market, rows: range, thorough: bool = True) -> Self:
         market = market.showing(self.recipe.feature_names)
-        with self._traced(market, rows, THOROUGH if thorough else QUICK) as trace:
+        effort = THOROUGH if thorough else QUICK
+        with self._traced(market, rows, effort) as trace:
             if thorough:
                 trace.check(range(rows.start), THOROUGH)
-            audited = replace(self, lookback_bars=trace.history(8 if thorough else 2))
+            audited = replace(self, lookback_bars=trace.history(effort))
         _audit.clear()
         _audit[audited] = market, rows, trace
         return audited

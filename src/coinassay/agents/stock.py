@@ -29,14 +29,15 @@ from coinassay.errors import DivergedError, InputError
 
 WEIGHTS_FILE = "policy.safetensors"
 SHAPE_FILE = "policy.json"
-CURVE_POINTS = 10
+CURVE_POINTS = 20
+DIVERGED = "The policy's numbers ran out of range in training. Try a lower learning rate."
 
 
 class Step(NamedTuple):
     """What a user's reward function is given. Each array has a row for each environment."""
 
     reward: np.ndarray  # the default: `profit`, scaled so that a full position's is about 0.3
-    profit: np.ndarray  # the change in log equity (or in equity, by market.reward), net of costs
+    profit: np.ndarray  # the change in log equity after costs; see market.reward and `detrend`
     drawdown: np.ndarray  # how far the episode's sum of `profit` is below its peak
     action: np.ndarray  # (environments, coins that the network sees)
     position: np.ndarray  # the same shape, after the step; 1 is the weight limit
@@ -58,7 +59,7 @@ class StockPolicy(Trained):
         options = strategy.options(StockOptions)
         scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
         market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
-        episodes = options.model_dump(include={"network", "environments", "episode_steps"})
+        episodes = options.model_dump(exclude={"steps", "reward", "callbacks"})
         for_env = recipe.model_copy(update={"agent": type(recipe.agent)(**episodes)})
         env = _Rewarded(
             MarketVecEnv(market, ranges, for_env, scaler, market_seed),
@@ -72,12 +73,16 @@ class StockPolicy(Trained):
                 model.learn(
                     options.steps, [each() if callable(each) else each for each in callbacks]
                 )
-            except ValueError:  # torch's check of a distribution's parameters, among others
-                _finite_weights(model)
-                raise
+            except ValueError as error:
+                if "to satisfy the constraint" not in str(error):  # torch has no class for this
+                    raise
+                raise DivergedError(DIVERGED) from error
+        weights = {k: v.numpy(force=True).copy() for k, v in model.policy.state_dict().items()}
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise DivergedError(DIVERGED)
         sizes = (env.observation_space.shape[0], env.action_space.shape[0])  # type: ignore[index]
         kind = Recurrent if hasattr(model.policy, "lstm_actor") else Stock
-        return kind(recipe, scaler, _finite_weights(model), sizes, curve=env.curve())
+        return kind(recipe, scaler, weights, sizes, curve=env.curve())
 
     @cached_property
     def policy(self) -> Any:
@@ -213,10 +218,3 @@ def _model(strategy: StrategySettings, env: VecEnv, **fixed: Any) -> Any:
     if not (arguments.get("verbose") or arguments.get("tensorboard_log")):
         model.set_logger(Logger(None, []))  # the default one leaves a folder behind for each fit
     return model
-
-
-def _finite_weights(model: Any) -> dict[str, np.ndarray]:
-    weights = {k: v.numpy(force=True).copy(order="C") for k, v in model.policy.state_dict().items()}
-    if not all(np.isfinite(array).all() for array in weights.values()):
-        raise DivergedError("Training ended with NaN weights. Try a lower learning rate.")
-    return weights

@@ -46,6 +46,8 @@ class StockOptions(Settings):
     """Episodes that run side by side."""
     episode_steps: int = Field(default=512, ge=1)
     """The most steps in a training episode."""
+    detrend: bool = True
+    """As in [agent]: whether rewards leave out the coins' mean drift in the training bars."""
     reward: str | None = None
     """A function from a step's outcome to its reward."""
     callbacks: list[Any] = Field(default_factory=list)
