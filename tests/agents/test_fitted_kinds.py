@@ -241,9 +241,9 @@ def test_an_estimator_decides_alike_on_its_history_alone(market):
 def test_an_estimator_that_names_a_foreign_type_is_not_loaded(market):
     trained = train(market, RANGES, recipe_for(KINDS["ridge"]), 0)
     schema = json.loads(zipfile.ZipFile(io.BytesIO(trained.stored)).read("schema.json"))
+    changed = schema | {"__module__": "fractions", "__class__": "Fraction"}
     buffer = io.BytesIO(trained.stored)
     with zipfile.ZipFile(buffer, "a") as archive, pytest.warns(UserWarning, match="Duplicate"):
-        changed = schema | {"__module__": "fractions", "__class__": "Fraction"}
         archive.writestr("schema.json", json.dumps(changed))
     with pytest.raises(InputError, match=r"holds a fractions\.Fraction"):
         replace(trained, stored=buffer.getvalue()).trade(market, [HELD_OUT])

@@ -59,7 +59,7 @@ class Estimator(Trained):
         return _load(self.stored, _strategy(self.recipe))
 
     def predict(self, market: Market, rows: np.ndarray) -> np.ndarray:
-        """Each coin's return over the horizon after each of `rows`; NaN where it may not be held."""
+        """Each coin's return over the horizon after each row; NaN if it may not be held."""
         name, predictions = _strategy(self.recipe).name, []
         for part in np.array_split(rows, 1 + len(rows) * market.coins // CHUNK_CELLS):
             inputs, usable = _inputs(market, part, self.scaler, self.settings)

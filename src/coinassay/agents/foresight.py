@@ -164,9 +164,9 @@ class Trace:
         listings = start + np.flatnonzero(np.diff((self.close[start - 1 : stop] > 0).sum(axis=1)))
         # A fixed seed, and not even steps, which could keep in step with the hour of the day.
         generator = np.random.default_rng(0)
-        kinds = (
+        kinds: tuple[np.ndarray, ...] = (
             luckiest(1),
-            generator.choice(row, count) if len(row) else [],
+            generator.choice(row, count) if len(row) else row,
             luckiest(24),
             generator.permutation(listings),
             generator.integers(start, stop, count),
