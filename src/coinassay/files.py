@@ -1,6 +1,7 @@
 """Writing files so that no fault leaves a mix of old and new, and finding those that moved."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,12 +30,15 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 def moved_along(path: Path, old_home: Path, new_home: Path) -> Path:
-    """Where `path` is, now that a folder which refers to it has moved.
-
-    A moved or copied project keeps its layout, so the file is looked for in it first.
-    """
+    """`path`, or if that is gone, its place beside a folder that has moved with its project."""
     with suppress(ValueError):  # on another drive, it did not move
         beside = Path(os.path.normpath(new_home / os.path.relpath(path, old_home)))
-        if beside.exists():
+        if not path.exists() and beside.exists():
             return beside
     return path
+
+
+def quoted(path: Path | str) -> str:
+    """A path as it can be pasted into a command: short where it lies below, and never code."""
+    whole = Path(path).absolute()
+    return shlex.quote(str(whole.relative_to(Path.cwd()) if Path.cwd() in whole.parents else path))

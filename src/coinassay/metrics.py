@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+WORST_RETURN = -0.9999  # stands in for a total loss, which has no logarithm
 
 
 def periods_per_year(bar: timedelta) -> float:
@@ -19,9 +20,15 @@ def periods_per_year(bar: timedelta) -> float:
 
 
 def simple_returns(equity: ArrayLike) -> Floats:
-    """The T − 1 returns between T values of an account."""
+    """The T − 1 returns between T values of an account; 0 once it has nothing left."""
     values = np.asarray(equity, dtype=float)
-    return values[1:] / values[:-1] - 1
+    before = values[:-1]
+    return np.divide(values[1:], before, out=np.ones(before.shape), where=before != 0) - 1
+
+
+def log_returns(returns: ArrayLike) -> Floats:
+    """Returns that add up over time."""
+    return np.log1p(np.maximum(returns, WORST_RETURN))
 
 
 def cumulative_return(returns: ArrayLike) -> Any:

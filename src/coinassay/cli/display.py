@@ -4,7 +4,7 @@ import logging
 import shutil
 import textwrap
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING
@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from coinassay.runs import Activity, Run
+    from coinassay.workflows.status import Status
 
 LOG_SECONDS = 30  # between lines of progress, where there is no terminal to redraw
-SHOWN_NOTES = 10
+SHOWN_NOTES = 4
 
 
 class _Watcher(logging.Handler):
@@ -82,7 +83,9 @@ def watching() -> Iterator[Callable[[int, int], None]]:
 
 
 def print_run(run: "Run") -> None:
-    """The verdict, the winner and the test period."""
+    """The verdict, the winner, the test period and what to do next."""
+    from coinassay.runs import next_steps
+
     verdict, summary = run.verdict, run.summary
     headline, *reasons = str(verdict).splitlines()
     typer.echo()
@@ -94,21 +97,39 @@ def print_run(run: "Run") -> None:
         for name, value in summary.values.items()
     )
     diverged = f" ({summary.diverged} diverged)" if summary.diverged else ""
-    _row("PBO", f"{verdict.pbo:.1%} on the paper's matrix, {verdict.pbo_calendar:.1%} by calendar")
-    _row("Winner", f"{summary.winner} of {summary.attempts}{diverged}: {values}")
-    _row(
-        "Validation",
-        f"{summary.validation_return:+.2%}, Sharpe {summary.score:.2f}; {summary.validation}",
-    )
+    if summary.attempts > 1:
+        _row("Winner", f"{summary.winner} of {summary.attempts}{diverged}: {values}")
+    if summary.members > 1:
+        fits = "the trials" if summary.route == "committee" else "the winner's seeds"
+        _row("Ships", f"a committee of {summary.members} fits: {fits}")
+    paths = " on a typical path" * (len(run.manifest.splits) > 1)
+    _row("Validation", f"{summary.validation_return:+,.1%}{paths}; {summary.validation}")
     if summary.seed_noise and summary.validation.exposure:
         _row("Seeds", str(summary.seed_noise))
     for note in summary.data_notes[:SHOWN_NOTES]:
         _row("Data", note)
     if len(summary.data_notes) > SHOWN_NOTES:
-        _row("Data", f"{len(summary.data_notes) - SHOWN_NOTES} more notes are in summary.json.")
+        _row("Data", f"{len(summary.data_notes) - SHOWN_NOTES} more notes are in the report.")
     typer.echo()
     print_backtest(run.backtest, summary.test, run.config.market.initial_cash, "Test")
+    typer.echo()
+    for step in next_steps(run):
+        _row("Next", step.reason)
+        typer.echo(f"{'':12}{step.command}")
     typer.echo(f"\nThe run is in {run.path}, and its report is {run.path / 'report.html'}")
+
+
+def print_statuses(statuses: "Sequence[Status]") -> None:
+    """A line for each run."""
+    table = [("Run", "Data", "Strategy", "Attempts", "Verdict")]
+    for each in statuses:
+        progress = f"{each.state} at {each.fits_done:,} of {each.fits_planned:,} fits"
+        parts = [(each.verdict or "").partition(":")[0].lower(), progress * (each.state != "finished")]
+        outcome = "; ".join(filter(None, parts))
+        table.append((each.path, each.data, each.strategy, f"{each.attempts:,}", outcome))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def print_backtest(
@@ -116,7 +137,7 @@ def print_backtest(
 ) -> None:
     """The agent beside the baselines."""
     from coinassay.data.naming import time_name
-    from coinassay.workflows.backtest import performance
+    from coinassay.runs import performance
 
     times = equity.index
     end = times[-1] + (times[1] - times[0])

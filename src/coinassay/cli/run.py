@@ -57,7 +57,7 @@ def init(
 
 @app.command()
 def run(
-    config: Annotated[Path, typer.Argument(help="A TOML config.", show_default=False)],
+    config: Annotated[Path, typer.Argument(help="A TOML config, or a run to repeat.", show_default=False)],
     out: Annotated[Path, typer.Option(help="The run folder.", show_default=False)],
     overrides: Overrides = None,
     workers: Workers = None,
@@ -65,25 +65,54 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="Train on this Dask cluster.")
     ] = None,
 ) -> None:
-    """Search, retrain the winner, backtest it and judge it. The same command resumes."""
+    """Search, backtest and judge a strategy. The same command resumes."""
     from coinassay.cli.display import print_run, watching
 
     with watching() as progress:
-        from coinassay.config import load_config
-        from coinassay.workflows.run import run
+        from coinassay.workflows.run import read_config, run
 
-        settings = load_config(config, overrides or ())
+        settings = read_config(config, overrides or ())
         finished = run(settings, out, workers=workers, scheduler=scheduler, progress=progress)
     print_run(finished)
 
 
 @app.command()
-def status(run: RunFolder, as_json: AsJson = False) -> None:
-    """Show how far a run has come, also while it runs."""
-    from coinassay.workflows.status import status
+def status(
+    folder: Annotated[Path, typer.Argument(help="A run, or a folder of runs.")] = Path("runs"),
+    as_json: AsJson = False,
+) -> None:
+    """Show how far a run has come, also while it runs, or list every run under a folder."""
+    from coinassay.cli.display import print_statuses
+    from coinassay.runs.manifest import MANIFEST
+    from coinassay.workflows.status import status, statuses
 
-    found = status(run)
-    typer.echo(json.dumps(asdict(found), indent=2) if as_json else str(found))
+    if (folder.expanduser() / MANIFEST).exists():
+        found = status(folder)
+        typer.echo(json.dumps(asdict(found), indent=2) if as_json else str(found))
+    elif as_json:
+        typer.echo(json.dumps(list(map(asdict, statuses(folder))), indent=2))
+    else:
+        print_statuses(statuses(folder))
+
+
+@app.command()
+def retrain(
+    run: RunFolder,
+    data: Annotated[
+        Path | None, typer.Option(help="The run's candles and newer.", show_default="the run's")
+    ] = None,
+    end: Annotated[str | None, typer.Option(metavar="TIME", help="The end, not included.")] = None,
+    workers: Workers = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check an accepted strategy on newer candles, and refit it. Exits 3 if it is withdrawn."""
+    from coinassay.cli.display import watching
+    from coinassay.workflows.retrain import retrain
+
+    with watching() as progress:
+        forward = retrain(run, data, end, workers=workers, progress=progress)
+    typer.echo(forward.model_dump_json(indent=2) if as_json else str(forward))
+    raise typer.Exit(RejectedError.exit_code if forward.withdrawn else 0)
 
 
 @app.command()

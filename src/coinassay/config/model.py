@@ -1,21 +1,30 @@
 """The whole config, made of the sections that each package defines."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, ValidationError, ValidationInfo, field_validator
+from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from coinassay.agents import AgentSettings, Recipe, default_space
-from coinassay.config.search import Dimension, Interval, SearchSettings
+from coinassay.agents import AgentSettings, Recipe, StrategySettings, default_space
+from coinassay.config.search import Dimension, Interval, SearchSettings, choices_of
 from coinassay.cv import CvSettings
 from coinassay.data import DataSettings
 from coinassay.data.features import FeatureSettings
+from coinassay.data.universe import UniverseSettings
 from coinassay.envs import MarketSettings
+from coinassay.envs.settings import CONDUCT
 from coinassay.errors import InputError
 from coinassay.pbo import VerdictSettings
 from coinassay.settings import Settings
+
+HORIZON = "market.decision_bars"
+_SEARCHABLE = (
+    *AgentSettings.model_fields,
+    *(f"features.{name}" for name in ("names", "leader", "talib", "max_correlation")),
+    *(f"market.{name}" for name in CONDUCT),
+)
 
 
 class Config(Settings):
@@ -25,73 +34,127 @@ class Config(Settings):
     """Every random choice in a run derives from this."""
 
     data: DataSettings
+    universe: UniverseSettings = UniverseSettings()
     features: FeatureSettings = FeatureSettings()
     market: MarketSettings = MarketSettings()
     agent: AgentSettings = AgentSettings()
+    strategy: StrategySettings | None = None
     cv: CvSettings = CvSettings()
-    search: SearchSettings = Field(SearchSettings(), validate_default=True)
+    search: SearchSettings = SearchSettings()
     verdict: VerdictSettings = VerdictSettings()
 
-    @field_validator("search")
-    @classmethod
-    def _resolve_space(cls, search: SearchSettings, info: ValidationInfo) -> SearchSettings:
-        agent = info.data.get("agent")
-        if agent is None:  # its own error is reported
-            return search
-        space: dict[str, Any] = dict(search.space) or {
-            name: values
-            for name, values in default_space(agent.algorithm).items()
-            if name not in agent.model_fields_set
-        }
-        if search.steps is not None:
-            _checked(agent, "steps", search.steps)
-            space.pop("steps", None)
-        space = {name: _checked_dimension(agent, name, space[name]) for name in sorted(space)}
-        search = SearchSettings.model_validate(dict(search) | {"space": space})
-        if search.distinct_trials < 2:
-            raise InputError(
-                "The space holds one configuration, and PBO compares at least two. "
-                "Give a setting in [search.space] more values."
-            )
-        return search
+    @model_validator(mode="after")
+    def _check_space(self) -> Self:
+        self.recipe({})
+        space = {name: self._checked(name, each) for name, each in self.search.space.items()}
+        if self.search.steps is not None:
+            space.pop(self._steps_name, None)
+        # Frozen for everyone else: this is still its construction.
+        vars(self)["search"] = self.search.with_space(space)
+        if len({(recipe.fitted, recipe.kind == "agent") for recipe in self.corners()}) > 1:
+            raise InputError("Rules and fitted strategies need a run each. Split the space.")
+        return self
 
     def recipe(self, values: Mapping[str, Any]) -> Recipe:
-        """What a trial trains: `[agent]` with the values drawn from the space laid over it."""
-        steps = {} if self.search.steps is None else {"steps": self.search.steps}
-        return Recipe(
-            features=self.features,
-            market=self.market,
-            agent=_overlaid(self.agent, {**values, **steps}),
-        )
+        """What a trial fits: the config, with the values drawn from the space laid over it."""
+        if self.search.steps is not None:
+            values = {**values, self._steps_name: self.search.steps}
+        sections = {name: getattr(self, name) for name in Recipe.model_fields}
+        for name, value in values.items():
+            section, *keys = _place(name)
+            if isinstance(sections[section], Settings):
+                sections[section] = sections[section].model_dump()
+            sections[section] = _overlaid(sections[section], keys, value)
+        try:
+            return Recipe.model_validate(sections)
+        except ValidationError as error:
+            tried = ", ".join(f"{name} = {value!r}" for name, value in values.items())
+            raise InputError(f"Cannot try {tried}: {plain_message(error.errors()[0])}") from error
+
+    def corners(self) -> Iterator[Recipe]:
+        """Recipes that between them use every choice, and both ends of every interval."""
+        space = {name: choices_of(each) for name, each in self.search.space.items()}
+        first = {name: choices[0] for name, choices in space.items()}
+        yield self.recipe(first)
+        for name, choices in space.items():
+            yield from (self.recipe(first | {name: choice}) for choice in choices[1:])
+
+    @property
+    def strategy_name(self) -> str:
+        """Such as "PPO", "trend" or "Ridge"."""
+        if self.strategy:
+            return self.strategy.name
+        return ", ".join(choices_of(self.search.space.get("algorithm", [self.agent.algorithm]))).upper()
+
+    @property
+    def uses_default_space(self) -> bool:
+        return self.strategy is None and not self.search.space
+
+    def with_default_space(self, horizons: Sequence[int]) -> "Config":
+        """With the built-in agent's own space, less whatever the config fixes, if it has none."""
+        if not self.uses_default_space:
+            return self
+        space = {**default_space(self.agent.algorithm), HORIZON: list(horizons)}
+        for name in list(space):
+            section, key = _place(name)
+            if key in getattr(self, section).model_fields_set:
+                del space[name]
+        return Config.model_validate(dict(self) | {"search": self.search.with_space(space)})
+
+    @property
+    def _steps_name(self) -> str:
+        return "strategy.steps" if self.strategy and self.strategy.kind == "algorithm" else "steps"
+
+    def _checked(self, name: str, dimension: Dimension) -> Any:
+        """The dimension as its section would hold it, so that 64 and "64" are one choice."""
+        self._check_searchable(name)
+        values = []
+        for choice in choices_of(dimension):
+            value: Any = self.recipe({name: choice}).model_dump(mode="json")
+            for key in _place(name):
+                value = value[key]
+            values.append(value)
+        if isinstance(dimension, Interval):
+            return {"low": values[0], "high": values[1], "log": dimension.log}
+        return values
+
+    def _check_searchable(self, name: str) -> None:
+        section, key = _place(name)[:2]
+        if section == "strategy" and self.strategy is None:
+            raise InputError(f"The space names {name}, and there is no [strategy]. Add one.")
+        if section == "agent" and self.strategy:
+            raise InputError(
+                f"The space names {name}, and a bare name is one of [agent], which [strategy] "
+                f'replaces. Write "strategy.{name}".'
+            )
+        if section == "features" and self.strategy and not self.strategy.fitted:
+            raise InputError(f"The space names {name}, and a function sees no features.")
+        if section == "strategy" or name in _SEARCHABLE:
+            return
+        model = getattr(self, section, None)
+        if isinstance(model, Settings) and key in type(model).model_fields:
+            raise InputError(
+                f"{name} cannot be searched: the data, the costs and the verdict's settings are the "
+                "test, and not part of a strategy. Set it once, or make a run for each value."
+            )
+        close = get_close_matches(name.lower(), _SEARCHABLE, n=1, cutoff=0.7)
+        hint = f"Did you mean {close[0]}?" if close else "`coinassay init` lists the settings."
+        raise InputError(f"The space names {name}, which is not a setting. {hint}")
 
 
 def plain_message(error: ErrorDetails) -> str:
     """Pydantic's message as a sentence, without its prefix."""
-    return error["msg"].removeprefix("Value error, ").rstrip(".") + "."
+    message = error["msg"].removeprefix("Value error, ")
+    return message if message.endswith((".", "?")) else f"{message}."
 
 
-def _overlaid(agent: AgentSettings, values: Mapping[str, Any]) -> AgentSettings:
-    try:
-        return AgentSettings.model_validate({**dict(agent), **values})
-    except ValidationError as error:
-        tried = ", ".join(f"{name} = {value!r}" for name, value in values.items())
-        raise InputError(f"Cannot try {tried}: {plain_message(error.errors()[0])}") from error
+def _place(name: str) -> list[str]:
+    """The section and keys of a name in the space."""
+    return name.split(".") if "." in name else ["agent", name]
 
 
-def _checked(agent: AgentSettings, name: str, value: Any) -> Any:
-    """The value as `[agent]` would hold it, so that 64 and "64" are one choice."""
-    return _overlaid(agent, {name: value}).model_dump(mode="json")[name]
-
-
-def _checked_dimension(agent: AgentSettings, name: str, dimension: Dimension) -> Any:
-    known = list(AgentSettings.model_fields)
-    if name not in known:
-        close = get_close_matches(name.lower(), known, n=1) or known
-        raise InputError(
-            f"The space names {name}, which is not an [agent] setting. "
-            f"Did you mean {' or '.join(close)}?"
-        )
-    if isinstance(dimension, Interval):
-        low, high = (_checked(agent, name, end) for end in (dimension.low, dimension.high))
-        return {"low": low, "high": high, "log": dimension.log}
-    return [_checked(agent, name, choice) for choice in dimension]
+def _overlaid(table: Any, keys: Sequence[str], value: Any) -> Any:
+    if not keys:
+        return value
+    table = table if isinstance(table, dict) else {}
+    return table | {keys[0]: _overlaid(table.get(keys[0]), keys[1:], value)}

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from coinassay.config.model import Config, plain_message
+from coinassay.config.search import dotted
 from coinassay.errors import InputError
 from coinassay.settings import Settings
 
@@ -25,7 +26,11 @@ def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
     Paths in the file are relative to it, and paths in overrides to the working directory.
     An override with nothing after the `=` returns the setting to its default.
     """
-    path = Path(path).expanduser()
+    return parse_config(_read(Path(path).expanduser()), overrides)
+
+
+def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A file's settings, laid over those of the file that it `extends`."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -45,29 +50,45 @@ def load_config(path: str | Path, overrides: Iterable[str] = ()) -> Config:
             f"{path} is not valid TOML: {error}. Text needs straight quotes, and a path with "
             "backslashes needs single ones."
         ) from error
-    return parse_config(table, overrides, folder=path.parent)
+    parent = table.pop("extends", None)
+    own = _tidied(table, path.parent)
+    if parent is None:
+        return own
+    if not isinstance(parent, str) or path.resolve() in children:
+        raise InputError(f"In {path}, `extends` must name one other config, and not in a circle.")
+    settings = _read(path.parent / Path(parent).expanduser(), (*children, path.resolve()))
+    _merge(settings, own)
+    return settings
 
 
 def parse_config(
     table: Mapping[str, Any], overrides: Iterable[str] = (), folder: Path = Path()
 ) -> Config:
     """A config from nested dictionaries, whose relative paths start at `folder`."""
-    settings = _tidy(dict(table), Config, folder)
+    settings = _tidied(table, folder)
     changes: dict[str, Any] = {}
     for override in overrides:
-        change = _tidy(_parse_override(override), Config, Path())
+        change = _tidied(_parse_override(override), Path())
         _merge(settings, change)
         _merge(changes, change)
     try:
         config = Config.model_validate(settings)
     except ValidationError as error:
         raise InputError("\n".join(dict.fromkeys(map(_explain, error.errors())))) from error
-    for name in changes.get("agent", {}).keys() & config.search.space.keys():
+    for name in dotted(changes).keys() & config.search.space.keys():
         logger.warning(
-            f"--set agent.{name} has no effect, as the search tries other values. "
-            f"To fix it at one, add --set search.space.{name}= as well."
+            f"--set {'agent.' * ('.' not in name)}{name} has no effect, as the search tries other "
+            f"values. To fix it at one, add --set search.space.{name}= as well."
         )
     return config
+
+
+def _tidied(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    settings = _tidy(dict(table), Config, folder)
+    search = settings.get("search")
+    if isinstance(search, dict) and isinstance(search.get("space"), dict):
+        search["space"] = dotted(search["space"])
+    return settings
 
 
 def alternatives(annotation: Any) -> Iterator[Any]:
@@ -99,7 +120,8 @@ def _tidy(value: Any, annotation: Any, folder: Path) -> Any:
         fields = model.model_fields if model and get_origin(annotation) is not dict else {}
         tidied = {}
         for key, entry in value.items():
-            name = _respell(key, fields)
+            # A strategy's parameters are spelled as its author spells them.
+            name = key if model and model.model_config["extra"] == "allow" else _respell(key, fields)
             if name in tidied:
                 raise InputError(f"{name} is set twice, once as {key}. Remove one.")
             tidied[name] = _tidy(entry, fields[name].annotation if name in fields else Any, folder)
@@ -155,7 +177,7 @@ def _explain(error: ErrorDetails) -> str:
         return f"Unknown setting {name}. {_suggest(name)}"
     if error["type"] == "missing":
         return f"{name}{'.path' * (name == 'data')} is missing, and has no default."
-    if isinstance(error["input"], dict | Settings):
+    if isinstance(error["input"], dict | Settings) or not name:
         return f"{name}: {plain_message(error)}" if name else plain_message(error)
     return f"{name} = {str(error['input'])[:200]}: {plain_message(error)}"
 

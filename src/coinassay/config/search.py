@@ -1,9 +1,10 @@
 """The [search] section."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from coinassay.errors import InputError
 from coinassay.settings import Settings
@@ -45,7 +46,7 @@ Dimension = Annotated[
 class SearchSettings(Settings):
     """Which hyperparameters are tried, and how many times."""
 
-    trials: int = Field(50, ge=2, le=MAX_TRIALS)
+    trials: int = Field(50, ge=1, le=MAX_TRIALS)
     """The number of distinct configurations to try. Raising it extends a finished run."""
 
     steps: int | None = Field(None, ge=1)
@@ -58,17 +59,46 @@ class SearchSettings(Settings):
     """For `tpe`, the trials proposed together. Each batch ends before the next begins."""
 
     seeds: int = Field(4, ge=0, le=100)
-    """Further seeds that the winner is validated with, to measure seed noise. 0 turns it off."""
+    """Further seeds of the winner. They measure seed noise, and ship with it as a committee."""
 
     space: dict[str, Dimension] = Field(default_factory=dict)
-    """The `[agent]` settings to search, each a list of choices or an interval such as
-    `{ low = 1e-4, high = 1e-2, log = true }`. Unset: the algorithm's own space, less whatever
-    `[agent]` fixes."""
+    """The settings to search, each a list of choices or an interval such as
+    `{ low = 1e-4, high = 1e-2, log = true }`. A bare name is one of `[agent]`. Unset: the
+    built-in agent's own space and `market.decision_bars`, less whatever the config fixes."""
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _dotted(cls, space: Any) -> Any:
+        return dict(sorted(dotted(space).items())) if isinstance(space, Mapping) else space
+
+    def with_space(self, space: Mapping[str, Any]) -> "SearchSettings":
+        return SearchSettings.model_validate(self.model_dump(exclude_unset=True) | {"space": space})
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether some trials are chosen by the results of others."""
+        return self.sampler == "tpe" and self.distinct_trials > self.batch_trials
 
     @property
     def distinct_trials(self) -> int:
         """`trials`, or the number of points in the space if that is smaller."""
         return int(min(self.trials, math.prod(map(_points, self.space.values()))))
+
+
+def dotted(space: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """A space by whole names, whether its TOML keys were quoted or nested."""
+    flat = {}
+    for key, value in space.items():
+        if isinstance(value, Mapping) and not value.keys() & Interval.model_fields.keys():
+            flat |= dotted(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}".removeprefix("agent.")] = value
+    return flat
+
+
+def choices_of(dimension: Dimension) -> list[Any]:
+    """Its choices, or an interval's two ends."""
+    return [dimension.low, dimension.high] if isinstance(dimension, Interval) else dimension
 
 
 def _points(dimension: Dimension) -> float:

@@ -48,9 +48,10 @@ class UniverseSettings(Settings):
             return alive
         volume, age = candles.dollar_volume, bars_since(first_bars(candles))
         if (unknown := np.isnan(volume) & alive).any():
+            symbol = candles.symbols[unknown.any(axis=0).argmax()]
             raise InputError(
-                f"universe.top ranks coins by volume, and {candles.symbols[unknown.any(0).argmax()]}"
-                " has none. Import candles with volume, or leave the coin out of data.symbols."
+                f"universe.top ranks coins by volume, and {symbol} has none. Import candles with "
+                "volume, or leave the coin out of data.symbols."
             )
         allowed = ~self._excluded(candles.symbols)
         window = _bars(self.volume_days, candles.bar)

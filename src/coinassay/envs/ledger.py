@@ -103,15 +103,16 @@ class Ledger:
     def passive(self) -> np.ndarray:
         """The returns of a twin with the same exposure, no timing and no costs."""
         returns = self.market.coin_returns(self.rows)
-        return passive_returns(self.held, returns, self._holdable)
+        return passive_returns(self.held, returns, self.holdable)
 
     @property
     def position_changes(self) -> int:
         """The bars on which it chose to change a position materially, after first taking it."""
-        return _count_changes(self.fills, self.holdings, self._holdable)
+        return _count_changes(self.fills, self.holdings, self.holdable)
 
     @cached_property
-    def _holdable(self) -> np.ndarray:
+    def holdable(self) -> np.ndarray:
+        """Whether each coin could be held over each bar."""
         return self._before(self.market.member) & ~self._now(self.market.ended)
 
     @cached_property

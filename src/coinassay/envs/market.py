@@ -48,8 +48,8 @@ class Market:
         return replace(self, candles=self.candles.of(coins), **arrays)
 
     def until(self, stop: int) -> "Market":
-        """The market as it was before row `stop`, without the coins that had yet to be members."""
-        return self[:stop].of(np.flatnonzero(self.member[:stop].any(axis=0)))
+        """The market as it was before row `stop`, without the coins that had yet to list."""
+        return self[:stop].of(np.flatnonzero(self.close[stop - 1]))
 
     def showing(self, names: Sequence[str]) -> "Market":
         """The market with these of its features, in this order."""
@@ -57,7 +57,7 @@ class Market:
             return self
         if missing := set(names) - set(self.feature_names):
             raise InputError(
-                f"The market lacks the feature {missing.pop()}. Build it with the recipe's features."
+                f"The market has no feature {missing.pop()}. Build it with the recipe's features."
             )
         columns = [self.feature_names.index(name) for name in names]
         return replace(self, features=self.features.take(columns, 2), feature_names=tuple(names))

@@ -13,7 +13,7 @@ CONDUCT = (
     *("action", "decision_bars", "max_weight", "trade_size", "no_trade_band"),
     *("unaffordable", "state", "reward"),
 )
-"""The settings that are a strategy's own choice. The others are the market's, and not searchable."""
+"""The settings that are a strategy's own choice. The others cannot be searched."""
 
 
 class MarketSettings(Settings):

@@ -1,16 +1,28 @@
-"""Taking a folder for a run, without harm to what it or its neighbours hold."""
+"""Taking a folder for a run, and replacing its result, without harm to what it holds."""
 
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from coinassay.errors import InputError
 from coinassay.runs.fits import FITS
-from coinassay.runs.folder import AGENT, JOURNAL, MATRICES, PROPOSALS, REPORT, SUMMARY, VERDICT, Run
+from coinassay.runs.folder import (
+    CHECKSUMS,
+    DRAFT,
+    PROPOSALS,
+    READY,
+    REPORT,
+    SEALED,
+    SUMMARY,
+    VERDICT,
+    Run,
+    checksum,
+    write_json,
+)
 from coinassay.runs.manifest import MANIFEST, Manifest, version_differences
 
 LOCK = ".run.lock"
@@ -19,13 +31,8 @@ logger = logging.getLogger(__name__)
 
 
 @contextmanager
-def claim(folder: Path, manifest: Manifest) -> Iterator[Run]:
-    """Start, resume or extend the run in `folder`, as its only writer until the block ends.
-
-    The lock is the operating system's, so a driver that is killed leaves none behind.
-    """
-    _check_usable(folder)
-    folder.mkdir(parents=True, exist_ok=True)
+def locked(folder: Path) -> Iterator[None]:
+    """Be a run's only writer. The lock is the operating system's, so a kill leaves none behind."""
     try:
         lock = FileLock(folder / LOCK).acquire(timeout=1)  # `is_claimed` holds it for an instant
     except Timeout:
@@ -34,11 +41,48 @@ def claim(folder: Path, manifest: Manifest) -> Iterator[Run]:
             "`coinassay status` shows its progress."
         ) from None
     with lock:
-        yield _adopt(folder, manifest)
+        _move_into_place(folder)
+        yield
+
+
+@contextmanager
+def claim(folder: Path, manifest: Manifest) -> Iterator[Run]:
+    """Start, resume or extend the run in `folder`. Any result that it has stands until `publish`."""
+    _check_usable(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        manifest = _adopted(folder, manifest.model_copy(update={"home": folder.resolve()}))
+        shutil.rmtree(folder / DRAFT, ignore_errors=True)
+        write_json(folder / DRAFT / MANIFEST, manifest)
+        if not (folder / VERDICT).exists():
+            write_json(folder / MANIFEST, manifest)
+        yield Run(folder, manifest)
+
+
+def publish(folder: Path) -> None:
+    """Make the draft the run's result. One rename does it, so a reader sees the old or the new."""
+    draft = folder / DRAFT
+    write_json(draft / CHECKSUMS, {name: checksum(draft / name) for name in SEALED})
+    draft.rename(folder / READY)
+    _move_into_place(folder)
+
+
+def _move_into_place(folder: Path) -> None:
+    ready = folder / READY
+    if not ready.exists():
+        return
+    (folder / REPORT).unlink(missing_ok=True)
+    for path in sorted(ready.iterdir(), key=lambda path: path.name == VERDICT):
+        if path.is_dir():
+            shutil.rmtree(folder / path.name, ignore_errors=True)
+        path.replace(folder / path.name)
+    ready.rmdir()
 
 
 def is_claimed(folder: Path) -> bool:
     """Whether a driver is working in `folder` now."""
+    if not (folder / LOCK).exists():
+        return False
     try:
         with FileLock(folder / LOCK, timeout=0):
             return False
@@ -46,56 +90,44 @@ def is_claimed(folder: Path) -> bool:
         return isinstance(error, Timeout)
 
 
-def overlapping_siblings(run: Run) -> list[Path]:
-    """The runs in the same parent folder that trained on some of the same coins and times."""
-    start, end = run.manifest.period(run.manifest.train)
-    found = []
-    for path in sorted(run.path.resolve().parent.glob(f"*/{MANIFEST}")):
-        with suppress(InputError, OSError):
-            other = Manifest.read(path.parent)
-            other_start, other_end = other.period(other.train)
-            if (
-                not path.parent.samefile(run.path)
-                and max(start, other_start) < min(end, other_end)
-                and set(other.symbols) & set(run.manifest.symbols)
-            ):
-                found.append(path.parent)
-    return found
-
-
 def _check_usable(folder: Path) -> None:
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} is a file, or lies under one. Give --out a folder.")
     if (folder / MANIFEST).exists():
-        Manifest.read(folder)
+        if Run.open(folder).outdated:
+            raise InputError(
+                f"Release 0.1.0 made {folder}, and its fits cannot be mixed with ones under "
+                "today's fills. It stays as it is: use another --out."
+            )
     elif folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise InputError(
             f"{folder} holds files and is not a run. Give --out a new or empty folder."
         )
 
 
-def _adopt(folder: Path, manifest: Manifest) -> Run:
+def _adopted(folder: Path, manifest: Manifest) -> Manifest:
+    """The manifest to go on under, if it continues what the folder holds."""
     if not any((folder / name).exists() for name in (FITS, SUMMARY, VERDICT)):
         (folder / PROPOSALS).unlink(missing_ok=True)  # nothing was fitted, so nothing can be lost
-        return _write(Run(folder, manifest))
-    stored = Manifest.read(folder)
-    if differences := stored.differences(manifest):
+        return manifest
+    run = Run.open(folder)
+    stored, old, new = run.manifest, run.config.search, manifest.config.search
+    differences = stored.differences(manifest)
+    judged = run.finished or bool(stored.precisions)
+    if judged and not differences and new.distinct_trials < old.distinct_trials:
+        differences.append(f"search.trials was {old.trials} and cannot be lowered to {new.trials}")
+    if differences:
         raise InputError(
             f"{folder} holds a different run: {'; '.join(differences)}. "
             "Undo the change to resume it, or use another --out."
         )
+    extended = judged and (old.distinct_trials, old.seeds) != (new.distinct_trials, new.seeds)
+    if extended and run.refits:
+        raise InputError(
+            f"{folder} has a forward record, which another verdict must not wipe out. "
+            "Use another --out."
+        )
     if versions := version_differences(manifest.versions, stored.versions):
         logger.warning("Resuming with %s, so new fits may not repeat exactly.", versions)
-    if manifest.config == stored.config:
-        return Run(folder, stored)
-    old, new = stored.config.search, manifest.config.search
-    if (old.distinct_trials, old.seeds) != (new.distinct_trials, new.seeds):
-        for name in (VERDICT, SUMMARY, REPORT, JOURNAL, *MATRICES):
-            (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(folder / AGENT, ignore_errors=True)
-    return _write(Run(folder, stored.model_copy(update={"config": manifest.config})))
-
-
-def _write(run: Run) -> Run:
-    run.write_json(MANIFEST, run.manifest)
-    return run
+    kept = {"versions": stored.versions, "precisions": stored.precisions}
+    return manifest.model_copy(update=kept | {"extensions": stored.extensions + extended})

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -9,14 +10,21 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
+from coinassay.envs import Ledger
 from coinassay.files import atomic_write
+from coinassay.metrics import log_returns
 
 FITS = "fits"
+_ARRAYS = ("returns", "passive", "costs")
 
 
 def trial_name(trial: int) -> str:
     """A trial's column in the matrices, and its folder."""
     return f"trial_{trial:03}"
+
+
+def trial_number(name: str) -> int:
+    return int(name.rpartition("_")[2])
 
 
 class FitKey(NamedTuple):
@@ -33,26 +41,67 @@ class FitKey(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Fit:
-    """How one agent did on its split's validation groups, laid end to end; or why it diverged."""
+    """How a strategy did on its split's validation groups, laid end to end; or why it diverged.
+
+    Figures are means per bar, as shares of the equity, unless they say otherwise.
+    """
 
     seconds: float
     error: str = ""
     precision: str = ""
+    basis: str = ""
+    """The `Manifest.basis` under which it was made."""
     returns: np.ndarray = field(default_factory=lambda: np.empty(0))
     """Simple returns per bar, net of costs."""
+    passive: np.ndarray = field(default_factory=lambda: np.empty(0))
+    """Those of its passive twin."""
     costs: np.ndarray = field(default_factory=lambda: np.empty(0))
-    """Fees and slippage per bar, as a share of the previous equity."""
+    """Per bar, as a share of the previous equity."""
     weights: list[float] = field(default_factory=list)
-    """Each coin's mean share of the equity."""
+    """Each coin's."""
+    gains: list[float] = field(default_factory=list)
+    """Each coin's, before costs."""
+    exposure: float = 0.0
     turnover: float = 0.0
-    """The mean share of the equity traded per bar."""
+    impact: float = 0.0
+    late_return: float = 0.0
+    """The log return, had every order been filled a bar later."""
+    late_lead: float = 0.0
     position_changes: int = 0
+    """In all."""
+    curve: list[list[float]] = field(default_factory=list)
+    """Rows of the share of training done, and the Sharpe ratios in training and in validation."""
+
+    @classmethod
+    def of(cls, ledgers: Sequence[Ledger], late_returns: Sequence[np.ndarray]) -> "Fit":
+        def joined(name: str) -> np.ndarray:
+            return np.concatenate([getattr(ledger, name) for ledger in ledgers])
+
+        def mean(name: str) -> list[float]:
+            return (sum(getattr(ledger, name).sum(axis=0) for ledger in ledgers) / bars).tolist()
+
+        passive, late = joined("passive"), np.concatenate(late_returns)
+        bars = len(passive)
+        return cls(
+            seconds=0.0,
+            returns=joined("returns"),
+            passive=passive,
+            costs=joined("costs"),
+            weights=mean("held"),
+            gains=mean("gains"),
+            exposure=sum(ledger.exposure * len(ledger.rows) for ledger in ledgers) / bars,
+            turnover=float(joined("turnover").mean()),
+            impact=float(joined("impact").mean()),
+            late_return=float(log_returns(late).mean()),
+            late_lead=float((late - passive).mean()),
+            position_changes=sum(ledger.position_changes for ledger in ledgers),
+        )
 
     def save(self, path: Path) -> None:
         figures = dict(vars(self))
-        returns, costs = figures.pop("returns"), figures.pop("costs")
+        arrays = {name: figures.pop(name) for name in _ARRAYS}
         with atomic_write(path) as file:
-            np.savez(file, returns=returns, costs=costs, figures=json.dumps(figures).encode())
+            np.savez(file, **arrays, figures=json.dumps(figures).encode())
 
     @classmethod
     def load(cls, path: Path) -> "Fit | None":
@@ -62,8 +111,10 @@ class Fit:
             with ZipFile(path) as archive:
                 if archive.testzip():
                     return None
-            with np.load(path, allow_pickle=False) as arrays:
-                figures = json.loads(arrays["figures"].item())
-                return cls(returns=arrays["returns"], costs=arrays["costs"], **figures)
+            with np.load(path, allow_pickle=False) as stored:
+                figures = json.loads(stored["figures"].item())
+                arrays = {name: stored[name] for name in _ARRAYS if name in stored}
+                lacks_one = "returns" not in arrays or ("basis" in figures and len(arrays) < 3)
+                return None if lacks_one else cls(**arrays, **figures)
         except (OSError, BadZipFile, EOFError, KeyError, RuntimeError, ValueError, zlib.error):
             return None

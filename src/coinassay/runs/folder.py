@@ -1,9 +1,10 @@
-"""Reading and writing the files of a run. None refers to the folder, so it can be moved."""
+"""Reading and writing the files of a run. The folder can be moved, alone or with its project."""
 
+import hashlib
 import json
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from html import escape
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,27 +13,39 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from coinassay.agents import Agent
+from coinassay.agents import Trained
 from coinassay.config import Config
 from coinassay.cv import paths
-from coinassay.errors import InputError
-from coinassay.files import atomic_write
-from coinassay.metrics import simple_returns
+from coinassay.data import Candles, read_funding, timeframe_name, with_funding
+from coinassay.data.joining import join
+from coinassay.data.reading import read_coins
+from coinassay.errors import InputError, RejectedError
+from coinassay.files import atomic_write, quoted
 from coinassay.pbo import Evidence, Verdict
-from coinassay.runs.fits import FITS, Fit, FitKey, trial_name
-from coinassay.runs.manifest import Manifest
-from coinassay.runs.summary import Summary
+from coinassay.runs.backtests import equity_returns
+from coinassay.runs.fits import Fit, FitKey, trial_number
+from coinassay.runs.manifest import FORMAT_VERSION, MANIFEST, Manifest
+from coinassay.runs.summary import ForwardRecord, Summary
 
 AGENT = "agent"
-DIGEST = "sha256.txt"
+CHECKSUMS = "checksums.json"
+DRAFT = ".draft"  # the next result, while it is made
+FORWARD = "forward.json"
 JOURNAL = "study.journal"
 MATRICES = ("matrix.parquet", "matrix_calendar.parquet", "matrix_passive.parquet")
 PROPOSALS = "proposals.json"
+READY = ".ready"  # a whole result, while its files replace the last one's
+REFITS = "refits"
 REPORT = "report.html"
 SUMMARY = "summary.json"
-VERDICT = "verdict.json"  # written last, so it marks a run as finished
+VERDICT = "verdict.json"
+SEALED = (MANIFEST, *MATRICES, "trading.parquet", "backtest.parquet", SUMMARY, VERDICT)
 
 T = TypeVar("T")
+
+
+class OutdatedError(RejectedError):
+    """A run whose verdict rests on rules that no longer hold."""
 
 
 def _table(name: str, doc: str) -> Any:
@@ -52,10 +65,11 @@ class Run:
 
     matrix = _table("matrix", "The paper's T'×H matrix of validation returns.")
     calendar = _table("matrix_calendar", "T×H: each bar's mean over the splits that validated it.")
-    passive = _table("matrix_passive", "T×H: what each trial's own mean weights earned.")
+    passive = _table("matrix_passive", "T×H: what each trial's passive twin earned.")
+    trading = _table("trading", "A row for each column of the matrices: `Evidence.trading`.")
     trials = _table("trials", "A row for each attempt: its values, `score`, trading and `error`.")
     backtest = _table("backtest", "Test-period equity of the agent and the baselines.")
-    ledger = _table("ledger", "The agent's test-period fees, turnover, weights and holdings.")
+    ledger = _table("ledger", "The agent's test-period costs, turnover, weights and holdings.")
     correlations = _table("correlations", "Between the features, over the training period.")
     health = _table("health", "Each coin's coverage, gaps and outliers, as text.")
 
@@ -63,7 +77,7 @@ class Run:
     def open(cls, path: str | Path) -> "Run":
         """The run at `path`, finished or not."""
         folder = Path(path).expanduser()
-        return cls(folder, Manifest.read(folder))
+        return cls(folder, Manifest.read(_current(folder, MANIFEST), folder))
 
     @property
     def config(self) -> Config:
@@ -71,7 +85,12 @@ class Run:
 
     @property
     def finished(self) -> bool:
-        return (self.path / VERDICT).exists()
+        return self.file(VERDICT).exists()
+
+    @property
+    def outdated(self) -> bool:
+        """Whether an earlier release made it, with fills and a benchmark that flatter."""
+        return self.manifest.format_version < FORMAT_VERSION
 
     @property
     def verdict(self) -> Verdict:
@@ -82,43 +101,78 @@ class Run:
         return self.read(SUMMARY, lambda path: Summary.model_validate_json(path.read_bytes()))
 
     @property
-    def agent(self) -> Agent:
-        """The retrained winner, checked to be the one that the verdict is about."""
-        expected = self.verdict.agent_hash
-        agent = Agent.load(self.path / AGENT)
+    def agent(self) -> Trained:
+        """What the verdict is about, as fitted on the whole training period."""
+        return self._agent(self.file(AGENT), self.verdict.agent_hash)
+
+    @property
+    def refits(self) -> list[Path]:
+        """A folder for each `coinassay retrain`, oldest first."""
+        return sorted(path.parent for path in self.path.glob(f"{REFITS}/[0-9]*/{FORWARD}"))
+
+    @property
+    def forward(self) -> ForwardRecord | None:
+        """How it has done since its verdict, as of the last `coinassay retrain`."""
+        if not (refits := self.refits):
+            return None
+        name = str(refits[-1].relative_to(self.path) / FORWARD)
+        return self.read(name, lambda path: ForwardRecord.model_validate_json(path.read_bytes()))
+
+    @property
+    def current_agent(self) -> Trained:
+        """The newest refit, or else `agent`. Raises `RejectedError` after a withdrawal."""
+        if not (forward := self.forward):
+            return self.agent
+        if forward.withdrawn:
+            raise RejectedError(str(forward))
+        return self._agent(self.refits[-1] / AGENT, forward.agent_hash)
+
+    def _agent(self, folder: Path, expected: str | None) -> Trained:
+        agent = Trained.load(folder)
         if agent.digest() != expected:
             raise InputError(
-                f"The agent in {self.path} is not the one that was judged. "
+                f"The agent in {folder} is not the one that was judged. "
                 "The command that made the run restores it."
             )
         return agent
 
     def evidence(self) -> Evidence:
-        """What the verdict is drawn from."""
-        summary, manifest = self.summary, self.manifest
-        equity = self.backtest[["agent", "passive"]].to_numpy()
-        test = simple_returns(np.insert(equity, 0, self.config.market.initial_cash, axis=0))
-        return Evidence(
-            matrix=self.matrix,
-            calendar=self.calendar,
-            passive=self.passive,
-            winner=summary.winner,
-            attempts=summary.attempts,
-            cross_trained=self.config.cv.method != "walk_forward",
-            price_levels=manifest.price_levels,
-            doubled_cost_return=summary.doubled_cost_return,
-            position_changes=summary.validation.position_changes,
-            test_returns=test[:, 0],
-            test_passive=test[:, 1],
-            agent_hash=summary.agent_hash,
-            score=summary.score,
-            settings=self.config.verdict,
-            splits=f"{manifest.train_hash} {[split.groups for split in manifest.splits]}",
-        )
+        """What the verdict is drawn from, checked to be as the run wrote it."""
+        if self.outdated:
+            raise OutdatedError(
+                f"The verdict of {self.path} no longer counts: it rests on release 0.1.0's fills "
+                "and benchmark, which can accept an agent with no edge. To judge it again:\n"
+                f"  coinassay run {quoted(self.path)} --out NEW_FOLDER"
+            )
+        expected = self.read(CHECKSUMS, lambda path: dict(json.loads(path.read_bytes())))
+        for name in SEALED:
+            if self.read(name, checksum) != expected.get(name):
+                raise InputError(
+                    f"{self.path / name} has changed since the verdict. Restore it: the command "
+                    "that made the run writes its results again."
+                )
+        tables = (self.matrix, self.calendar, self.passive, self.trading)
+        summary = self.summary
+        validation = validation_evidence(self.manifest, *tables, summary.winner, summary.score)
+        return with_test(validation, self.manifest, summary, self.backtest)
 
     def finished_evidence(self) -> Evidence:
         """`evidence`, once it is checked that the stored agent is the one that was judged."""
-        return replace(self.evidence(), agent_hash=self.agent.digest())
+        evidence = self.evidence()
+        self._agent(self.file(AGENT), evidence.agent_hash)
+        return evidence
+
+    def candles(
+        self, path: str | Path | None = None, start: datetime | None = None, end: datetime | None = None
+    ) -> Candles:
+        """The run's coins and bar length, from its own store or another."""
+        data, manifest = self.config.data, self.manifest
+        timeframe = timeframe_name(pd.Timedelta(manifest.bar))
+        coins = read_coins([data.path if path is None else path], manifest.symbols, timeframe)
+        candles = join(coins, start, end, keep_absent=True)
+        if data.funding is None:
+            return candles
+        return with_funding(candles, read_funding([data.funding], candles.symbols))
 
     def fit(self, key: FitKey) -> Fit:
         fit = Fit.load(key.path(self.path))
@@ -132,58 +186,26 @@ class Run:
 
     def path_returns(self, trial: str | None = None) -> pd.DataFrame:
         """A trial's returns (by default the winner's) along each backtest path, by time."""
-        number = int((trial or self.summary.winner).rpartition("_")[2])
-        splits = self.manifest.splits
-        by_group = [
-            dict(zip(split.groups, np.split(fit.returns, len(split.groups)), strict=True))
-            for split, fit in zip(splits, self.fits(number), strict=True)
-        ]
-        groups = sorted({group for split in splits for group in split.groups})
-        columns = {
-            f"path_{number}": np.concatenate(
-                [by_group[split][group] for split, group in zip(path, groups, strict=True)]
-            )
-            for number, path in enumerate(paths(splits), start=1)
-        }
-        rows = np.unique(np.concatenate([split.validation_rows for split in splits]))
-        return pd.DataFrame(columns, index=self.manifest.times[rows])
+        fits = self.fits(trial_number(trial or self.summary.winner))
+        return along_paths(self.manifest, [fit.returns for fit in fits])
 
     def proposals(self) -> list[dict[str, Any]]:
         """The values of the trials proposed so far. If lost, the same are proposed again."""
         try:
-            return json.loads((self.path / PROPOSALS).read_bytes())
+            stored = json.loads((self.path / PROPOSALS).read_bytes())
         except (FileNotFoundError, ValueError):
             return []
+        return stored[: self.config.search.distinct_trials]
 
-    def retrained(self, trial: int) -> Agent | None:
-        """A trial's agent as trained on the whole training period, if it is saved and intact."""
-        folder = self.path / FITS / trial_name(trial) / AGENT
-        with suppress(InputError, FileNotFoundError):
-            agent = Agent.load(folder)
-            if (folder / DIGEST).read_bytes() == agent.digest().encode():
-                return agent
-        return None
-
-    def save_retrained(self, trial: int, agent: Agent) -> None:
-        folder = self.path / FITS / trial_name(trial) / AGENT
-        agent.save(folder)
-        with atomic_write(folder / DIGEST) as file:
-            file.write(agent.digest().encode())
+    def file(self, name: str) -> Path:
+        """Where a file of the latest result is."""
+        return _current(self.path, name)
 
     def read(self, name: str, reader: Callable[[Path], T]) -> T:
         try:
-            return reader(self.path / name)
-        except (OSError, ValueError) as error:
+            return reader(self.file(name))
+        except (OSError, ValueError, TypeError) as error:
             raise self._lacks(self.path / name) from error
-
-    def write_table(self, name: str, table: pd.DataFrame) -> None:
-        with atomic_write(self.path / f"{name}.parquet") as file:
-            table.to_parquet(file)
-
-    def write_json(self, name: str, content: BaseModel | list) -> None:
-        plain = content.model_dump(mode="json") if isinstance(content, BaseModel) else content
-        with atomic_write(self.path / name) as file:
-            file.write(json.dumps(plain, indent=2).encode() + b"\n")
 
     def _repr_html_(self) -> str | None:
         """In a notebook, the report; a frame keeps its styles to itself."""
@@ -197,3 +219,92 @@ class Run:
     def _lacks(self, path: Path) -> InputError:
         problem = f"{path} is missing or damaged" if self.finished else f"{self.path} is unfinished"
         return InputError(f"{problem}. The command that started the run completes it.")
+
+
+def _current(folder: Path, name: str) -> Path:
+    ready = folder / READY / name
+    return ready if ready.exists() else folder / name
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_json(path: Path, content: BaseModel | list | dict) -> None:
+    plain = content.model_dump(mode="json") if isinstance(content, BaseModel) else content
+    with atomic_write(path) as file:
+        file.write(json.dumps(plain, indent=2).encode() + b"\n")
+
+
+def write_table(path: Path, table: pd.DataFrame) -> None:
+    with atomic_write(path) as file:
+        table.to_parquet(file, use_dictionary=False)  # returns never repeat
+
+
+def along_paths(manifest: Manifest, by_split: Sequence[np.ndarray]) -> pd.DataFrame:
+    """Each split's validation series, joined into the backtest paths."""
+    splits = manifest.splits
+    by_group = [
+        dict(zip(split.groups, np.split(values, len(split.groups)), strict=True))
+        for split, values in zip(splits, by_split, strict=True)
+    ]
+    groups = sorted({group for split in splits for group in split.groups})
+    columns = {
+        f"path_{number}": np.concatenate(
+            [by_group[split][group] for split, group in zip(path, groups, strict=True)]
+        )
+        for number, path in enumerate(paths(splits), start=1)
+    }
+    rows = manifest.validated
+    return pd.DataFrame(columns, index=manifest.times[rows.start : rows.stop])
+
+
+def validation_evidence(
+    manifest: Manifest,
+    matrix: pd.DataFrame,
+    calendar: pd.DataFrame,
+    passive: pd.DataFrame,
+    trading: pd.DataFrame,
+    winner: str,
+    score: float,
+) -> Evidence:
+    """The evidence of a search, before anything has seen the test period."""
+    config = manifest.config
+    return Evidence(
+        matrix=matrix if manifest.fitted else calendar,
+        calendar=calendar,
+        passive=passive,
+        trading=trading,
+        winner=winner,
+        score=score,
+        attempts=config.search.distinct_trials,
+        adaptive=config.search.adaptive,
+        extensions=manifest.extensions,
+        cross_trained=manifest.cross_trained,
+        price_levels=manifest.price_levels,
+        periods_per_year=manifest.periods_per_year,
+        initial_cash=config.market.initial_cash,
+        unlimited_liquidity=config.market.liquidity == "unlimited",
+        settings=config.verdict,
+        splits=f"{manifest.train_hash} {[split.groups for split in manifest.splits]}",
+    )
+
+
+def with_test(
+    validation: Evidence, manifest: Manifest, summary: Summary, equity: pd.DataFrame
+) -> Evidence:
+    """That evidence, and how what was shipped then traded."""
+    returns, test = equity_returns(equity, manifest.config.market.initial_cash), summary.test
+    return replace(
+        validation,
+        route=summary.route,
+        test_returns=returns["agent"].to_numpy(),
+        test_passive=returns["passive"].to_numpy(),
+        test_trading={
+            "exposure": test.exposure,
+            "turnover": test.turnover_per_day * (manifest.bar / timedelta(days=1)),
+            "position_changes": test.position_changes,
+        },
+        agent_hash=summary.agent_hash,
+    )

@@ -1,5 +1,6 @@
 """What a run was asked to do, and on which data."""
 
+import hashlib
 import json
 import sys
 from collections.abc import Iterator
@@ -15,9 +16,11 @@ from pydantic import BaseModel, ConfigDict
 from coinassay import metrics
 from coinassay.config import Config
 from coinassay.cv import Split
+from coinassay.data import timeframe_name
 from coinassay.errors import InputError
+from coinassay.files import moved_along
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 
 _LIBRARIES = (
@@ -53,18 +56,24 @@ class Manifest(BaseModel):
     purge_bars: int
     embargo_bars: int
     price_levels: bool
+    extensions: int = 0
+    """How often the search was changed after a verdict. Each time is another look at the data."""
+    home: Path | None = None
+    """Where the run folder was, to find its inputs again if the whole project moves."""
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
-        path = folder / MANIFEST
+    def read(cls, path: Path, folder: Path) -> "Manifest":
+        """The manifest at `path`, with its inputs found again if `folder` has moved with them."""
         if not path.is_file():
             raise InputError(
                 f"{folder} is not a run: it has no {MANIFEST}. Give the --out of `coinassay run`."
             )
         try:
             content = json.loads(path.read_bytes())
+            if content["format_version"] == 1:
+                content["config"]["market"]["liquidity"] = "unlimited"
             if content["format_version"] <= FORMAT_VERSION:
-                return cls.model_validate(content)
+                return cls.model_validate(content)._seen_from(folder.resolve())
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged, or is not a coinassay manifest. Restore it from a copy, or "
@@ -74,6 +83,10 @@ class Manifest(BaseModel):
             f"{folder} has format version {content['format_version']}, from a newer coinassay. "
             f"This one reads up to version {FORMAT_VERSION}: upgrade it."
         )
+
+    def _seen_from(self, folder: Path) -> "Manifest":
+        config = self.config.with_paths(lambda _, path: moved_along(path, self.home or folder, folder))
+        return self.model_copy(update={"config": config})
 
     @property
     def train(self) -> range:
@@ -90,16 +103,49 @@ class Manifest(BaseModel):
     @cached_property
     def times(self) -> pd.DatetimeIndex:
         """The open of every row's bar."""
-        first = pd.Timestamp(self.first_bar).tz_convert("UTC")
+        first = self.period(range(0))[0]
         return pd.date_range(first, periods=self.test.stop, freq=self.bar, name="timestamp")
 
     def period(self, rows: range) -> tuple[pd.Timestamp, pd.Timestamp]:
         """When `rows` start and end."""
-        return self.times[0] + rows.start * self.bar, self.times[0] + rows.stop * self.bar
+        first = pd.Timestamp(self.first_bar).tz_convert("UTC")
+        return first + rows.start * self.bar, first + rows.stop * self.bar
+
+    @property
+    def data_description(self) -> str:
+        """Such as "14 coins, 1h, 2018-01-01 to 2026-05-16"."""
+        coins, top = len(self.symbols), self.config.universe.top
+        kind = "perpetual" if self.config.market.perpetual else "coin"
+        start, end = self.period(range(self.train.start, self.test.stop))
+        return (
+            f"{f'top {top} of ' if top else ''}{coins:,} {kind}{'s' * (coins > 1)}, "
+            f"{timeframe_name(pd.Timedelta(self.bar))}, {start:%Y-%m-%d} to {end:%Y-%m-%d}"
+        )
+
+    @property
+    def fitted(self) -> bool:
+        return self.config.strategy is None or self.config.strategy.fitted
+
+    @property
+    def cross_trained(self) -> bool:
+        """Whether a validated period trains the strategies that other periods validate."""
+        return self.fitted and self.config.cv.method != "walk_forward"
 
     @cached_property
     def splits(self) -> list[Split]:
+        """A rule is not fitted, so it trades the whole training period at once."""
+        if not self.fitted:
+            return [Split((), (self.train,), (0,))]
         return self.config.cv.splits(self.train, self.purge_bars, self.embargo_bars)
+
+    @property
+    def validated(self) -> range:
+        groups = [group for split in self.splits for group in split.validation]
+        return range(min(group.start for group in groups), max(group.stop for group in groups))
+
+    @property
+    def further_seeds(self) -> int:
+        return self.config.search.seeds * self.fitted
 
     @property
     def seed_splits(self) -> list[int]:
@@ -108,25 +154,30 @@ class Manifest(BaseModel):
 
     @property
     def planned_fits(self) -> int:
-        """Every trial on every split, the winner's further seeds, and its retraining."""
-        search = self.config.search
-        return search.distinct_trials * len(self.splits) + search.seeds * len(self.seed_splits) + 1
+        """Every trial on every split, then the winner's further seeds and its refits."""
+        searched = self.config.search.distinct_trials * len(self.splits)
+        return searched + self.further_seeds * (len(self.seed_splits) + 1) + 1
+
+    @cached_property
+    def basis(self) -> str:
+        """A hash of all that a fit depends on, so that no fit is ever counted under other terms."""
+        terms = [self._fixed_settings(), self.data_hash, self.file_hashes]
+        return hashlib.sha256(json.dumps(terms, sort_keys=True, default=str).encode()).hexdigest()
+
+    def _fixed_settings(self) -> dict[str, Any]:
+        nameless = self.config.with_paths(lambda name, _: Path("a file"))
+        return {k: v for k, v in flatten(nameless.model_dump()) if k not in _FREE_SETTINGS}
 
     def differences(self, other: "Manifest") -> list[str]:
         """Why `other` cannot continue this run, if it cannot."""
-        old, new = (dict(flatten(each.config.model_dump())) for each in (self, other))
+        old, new = self._fixed_settings(), other._fixed_settings()
+        names = [name for name in sorted(old.keys() | new.keys()) if old.get(name) != new.get(name)]
         changes = [
-            f"{name} was {_shown(old.get(name))} and is now {_shown(new.get(name))}"
-            for name in sorted(old.keys() | new.keys())
-            if old.get(name) != new.get(name)
-            and name not in _FREE_SETTINGS
-            and not (isinstance(old.get(name), Path) and isinstance(new.get(name), Path))
+            f"the code of {name.partition('.code.')[0]} has changed"
+            if ".code." in name
+            else f"{name} was {_shown(old.get(name))} and is now {_shown(new.get(name))}"
+            for name in names
         ]
-        trials = self.config.search.trials, other.config.search.trials
-        if other.config.search.distinct_trials < self.config.search.distinct_trials and (
-            trials[1] < trials[0]
-        ):
-            changes.append(f"search.trials was {trials[0]} and cannot be lowered to {trials[1]}")
         changes += [
             f"the file at {name} has changed"
             for name, digest in self.file_hashes.items()
@@ -135,7 +186,7 @@ class Manifest(BaseModel):
         # Other settings can move the first or last bar, and then say more than the hash does.
         if not changes and self.data_hash != other.data_hash:
             changes.append(f"the candles in {other.config.data.path} differ from those it used")
-        return changes
+        return list(dict.fromkeys(changes))
 
 
 def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,8 +1,8 @@
 """The figures of a finished run that are not in its verdict."""
 
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AwareDatetime, BaseModel, ConfigDict
 
 
 class _Record(BaseModel):
@@ -13,13 +13,13 @@ class Activity(_Record):
     """How much an agent traded, on average over a period."""
 
     exposure: float
-    """The share of the equity held in coins."""
+    """The value of all positions, long and short, as a share of the equity."""
     turnover_per_day: float
     """The value bought and sold in a day, as a share of the equity."""
     costs_per_day: float
-    """Fees and slippage in a day, as a share of the equity."""
+    """Fees, spread and impact in a day, as a share of the equity."""
     position_changes: float
-    """In the whole period, after each episode's first purchase."""
+    """In the whole period, after first taking each position."""
 
     def __str__(self) -> str:
         return (
@@ -62,12 +62,50 @@ class Summary(_Record):
     """Its mean validation Sharpe ratio over the splits, annualised."""
     attempts: int
     diverged: int
+    route: Literal["winner", "committee"] = "winner"
+    """What was judged and shipped. The figures below are its own."""
+    members: int = 1
+    """The fits that ship: a committee's trials, or the winner's seeds."""
     validation_return: float
-    """The cumulative return of its column in the calendar matrix."""
+    """The geometric mean of its cumulative returns along the backtest paths."""
     doubled_cost_return: float
     validation: Activity
     test: Activity
+    validation_gains: dict[str, float] = {}
+    """The sum of what each coin added to the bars' returns, before costs."""
+    test_gains: dict[str, float] = {}
+    reliance: dict[str, float] = {}
+    """How far the positions move without each input, as a share of the exposure."""
+    learning: list[tuple[float, float, float]] = []
+    """The winner's Sharpe ratio as it trains: the share done, in training, and in validation."""
     seed_noise: SeedNoise | None
     agent_hash: str
     data_notes: list[str]
     """Gaps, late listings and outliers, as sentences."""
+
+
+class ForwardRecord(_Record):
+    """The bars since the verdict, each traded by a fit that had not seen it."""
+
+    start: AwareDatetime
+    until: AwareDatetime
+    bars: int
+    forward_return: float
+    lead: float
+    """The sum of its returns over passive holding."""
+    promised_lead: float
+    lowest_lead: float
+    """Below this, at any time, the acceptance is withdrawn."""
+    withdrawn: bool
+    agent_hash: str
+    """Of the refit that trades from `until` on."""
+
+    def __str__(self) -> str:
+        record = (
+            f"Since {self.start:%Y-%m-%d} it made {self.forward_return:+z.1%} in {self.bars:,} bars, "
+            f"with a lead of {self.lead:+z.1%} over passive holding. Validation promised "
+            f"{self.promised_lead:+z.1%}, and the limit is {self.lowest_lead:+z.1%}."
+        )
+        if self.withdrawn:
+            return f"Withdrawn: it fell significantly short of its validation. {record}"
+        return f"Still accepted, and refitted up to {self.until:%Y-%m-%d %H:%M}. {record}"

@@ -3,12 +3,12 @@
 import hashlib
 import logging
 import os
+import pickle
 import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,8 @@ class MarketPlugin(distributed.WorkerPlugin):
     """The scheduler keeps this and hands it to each worker once, whenever that worker joins."""
 
     def __init__(self, market: Market) -> None:
-        # Plain arrays, which a worker of any version can read before it is refused.
-        self.arrays = {field.name: getattr(market, field.name) for field in fields(market)}
+        # As bytes, so that a worker of another version is refused before it has to read them.
+        self.market: bytes | Market = pickle.dumps(market)
         self.versions = library_versions()
         self.refusal = ""
 
@@ -43,6 +43,7 @@ class MarketPlugin(distributed.WorkerPlugin):
             # Seeding is global to a process, so two fits in one would disturb each other.
             self.refusal = f"it has {worker.state.nthreads} threads. Start it with --nthreads 1."
         self.check(worker)
+        self.market = pickle.loads(self.market) if isinstance(self.market, bytes) else self.market
         os.environ.update(ONE_THREAD)
         threadpool_limits(1)
 
@@ -58,7 +59,8 @@ def fit(task: Task, plugin_name: str) -> Any:
     plugin = worker.plugins[plugin_name]
     assert isinstance(plugin, MarketPlugin)
     plugin.check(worker)
-    return task(Market(**plugin.arrays))
+    assert isinstance(plugin.market, Market)
+    return task(plugin.market)
 
 
 @contextmanager

@@ -2,21 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from coinassay.agents import Agent
-from coinassay.errors import DivergedError
+from coinassay.agents import Trained
+from coinassay.agents.strategy import restore
+from coinassay.errors import DivergedError, InputError
+from coinassay.files import atomic_write
 from coinassay.metrics import sharpe
 from coinassay.runs import Fit, FitKey, Run, trial_name
-from coinassay.runs.folder import PROPOSALS
+from coinassay.runs.fits import FITS
+from coinassay.runs.folder import PROPOSALS, write_json
 from coinassay.search.sampling import batches, propose
-from coinassay.search.tasks import Retrain, Validate
+from coinassay.search.tasks import Refit, Validate
 from coinassay.search.workers import Workers, completed
 
 Progress = Callable[[int, int], None]
 """Called with the fits done and the fits planned."""
+
+DIGEST = "sha256.txt"
 
 
 def score(fit: Fit, periods_per_year: float) -> float:
@@ -24,28 +31,39 @@ def score(fit: Fit, periods_per_year: float) -> float:
     return math.nan if fit.error else float(sharpe(fit.returns, periods_per_year))
 
 
-def search(run: Run, workers: Workers, progress: Progress | None = None) -> tuple[int, Agent]:
-    """Complete every fit of a claimed run; return the winning trial and its retrained agent."""
-    driver = _Driver(run, workers, progress or (lambda done, planned: None))
-    winner = driver.choose()
-    return winner, driver.retrain(winner)
+def refits(run: Run, trials: Sequence[int], rows: range) -> list[Refit]:
+    """What ships: each of a committee's trials once, or a lone trial with each of its seeds."""
+    config, proposals = run.config, run.proposals()
+    repeats = range(1 + run.manifest.further_seeds * (len(trials) == 1))
+    return [
+        Refit(trial, repeat, config.recipe(proposals[trial]), rows, config.seed)
+        for trial in trials
+        for repeat in repeats
+    ]
 
 
-class _Driver:
-    """Keeps only scores in memory. The run folder is the record of everything else."""
+def received(task: Refit, contents: dict[str, bytes]) -> Trained:
+    """A worker's answer as a strategy that reads its input files where its recipe says."""
+    paths = task.recipe.paths()
+    return restore(contents.__getitem__).with_paths(lambda name, _: paths[name])
 
-    def __init__(self, run: Run, workers: Workers, progress: Progress) -> None:
+
+class Search:
+    """Completes the fits of a claimed run. It keeps only scores: the folder is the record."""
+
+    def __init__(self, run: Run, workers: Workers, progress: Progress | None = None) -> None:
         self._run = run
         self._workers = workers
-        self._progress = progress
+        self._progress = progress or (lambda done, planned: None)
         self._planned = run.manifest.planned_fits
         self._splits = run.manifest.splits
         self._proposals = run.proposals()
         self._scores: dict[FitKey, float] = {}
         self._errors: dict[FitKey, str] = {}
-        self._retrained: Agent | None = None
+        self._refitted: dict[tuple[int, int], Trained] = {}
 
     def choose(self) -> int:
+        """Validate every trial on every split, and return the winner."""
         config = self._run.config
         self._recall(self._keys(range(config.search.distinct_trials)))
         self._report()
@@ -54,35 +72,32 @@ class _Driver:
             if len(self._proposals) < batch.stop:
                 known = self._proposals
                 self._proposals += propose(config.search, config.seed, known, means, batch.stop)
-                self._run.write_json(PROPOSALS, self._proposals)
+                write_json(self._run.path / PROPOSALS, self._proposals)
             self._execute(task for trial in batch for task in self._tasks(self._keys([trial])))
             means += [
                 float(np.mean([self._scores[key] for key in self._keys([trial])]))
                 for trial in batch
             ]
-        if (survivors := np.isfinite(means).sum()) < 2:
+        if not np.isfinite(means).any():
             key = min(self._errors)
             raise DivergedError(
-                f"{len(means) - survivors} of {len(means)} trials diverged, and a verdict needs "
-                f"two that did not. The first was {trial_name(key.trial)}, "
+                f"All {len(means)} trials diverged. The first was {trial_name(key.trial)}, "
                 f"{self._proposals[key.trial]}, on split {key.split}: {self._errors[key]}"
             )
         return int(np.nanargmax(means))
 
-    def retrain(self, winner: int) -> Agent:
-        run, config = self._run, self._run.config
-        recipe = config.recipe(self._proposals[winner])
-        repeats = range(1, config.search.seeds + 1)
-        keys = [FitKey(winner, split, n) for n in repeats for split in run.manifest.seed_splits]
+    def refit(self, winner: int, shipped: Sequence[int]) -> list[Trained]:
+        """Fit the trials that ship on all training bars, and validate the winner's other seeds."""
+        manifest = self._run.manifest
+        repeats = range(1, manifest.further_seeds + 1)
+        keys = [FitKey(winner, split, n) for n in repeats for split in manifest.seed_splits]
         self._recall(keys)
-        self._retrained = run.retrained(winner)
-        tasks = (
-            [] if self._retrained else [Retrain(winner, recipe, run.manifest.train, config.seed)]
-        )
+        tasks = refits(self._run, shipped, manifest.train)
+        self._planned += len(tasks) - (1 + len(repeats))
+        missing = [task for task in tasks if not self._recall_refit(task)]
         self._report()
-        self._execute([*tasks, *self._tasks(keys)])
-        assert self._retrained
-        return replace(self._retrained, recipe=recipe)  # input files may have moved since
+        self._execute([*missing, *self._tasks(keys)])
+        return [self._refitted[task.trial, task.repeat] for task in tasks]
 
     def _keys(self, trials: Iterable[int]) -> list[FitKey]:
         return [FitKey(trial, split) for trial in trials for split in range(len(self._splits))]
@@ -98,18 +113,37 @@ class _Driver:
 
     def _recall(self, keys: Iterable[FitKey]) -> None:
         for key in keys:
-            if fit := Fit.load(key.path(self._run.path)):
+            fit = Fit.load(key.path(self._run.path))
+            if fit and fit.basis == self._run.manifest.basis:
                 self._note(key, fit)
 
-    def _execute(self, tasks: Iterable[Retrain | Validate]) -> None:
+    def _recall_refit(self, task: Refit) -> bool:
+        folder = self._folder(task)
+        with suppress(InputError, FileNotFoundError):
+            agent = received(task, Trained.load(folder).contents)
+            if (folder / DIGEST).read_bytes() == self._stamp(agent):
+                self._refitted[task.trial, task.repeat] = agent
+                return True
+        return False
+
+    def _execute(self, tasks: Iterable[Refit | Validate]) -> None:
         for task, result in completed(self._workers, tasks):
-            if isinstance(task, Retrain):
-                self._retrained = result.named(self._run.manifest.symbols)
-                self._run.save_retrained(task.trial, self._retrained)
+            if isinstance(task, Refit):
+                agent = self._refitted[task.trial, task.repeat] = received(task, result)
+                if task.recipe.fitted:
+                    agent.save(self._folder(task))
+                    with atomic_write(self._folder(task) / DIGEST) as file:
+                        file.write(self._stamp(agent))
             else:
-                result.save(task.key.path(self._run.path))
+                replace(result, basis=self._run.manifest.basis).save(task.key.path(self._run.path))
                 self._note(task.key, result)
             self._report()
+
+    def _folder(self, task: Refit) -> Path:
+        return self._run.path / FITS / trial_name(task.trial) / f"agent_{task.repeat}"
+
+    def _stamp(self, agent: Trained) -> bytes:
+        return f"{agent.digest()} {self._run.manifest.basis}".encode()
 
     def _note(self, key: FitKey, fit: Fit) -> None:
         self._scores[key] = score(fit, self._run.manifest.periods_per_year)
@@ -117,4 +151,4 @@ class _Driver:
             self._errors[key] = fit.error
 
     def _report(self) -> None:
-        self._progress(len(self._scores) + bool(self._retrained), self._planned)
+        self._progress(len(self._scores) + len(self._refitted), self._planned)

@@ -1,7 +1,9 @@
 """A finished search as an Optuna journal, which optuna-dashboard and `load_study` can open."""
 
+import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution
@@ -18,28 +20,35 @@ STUDY_NAME = "coinassay"
 
 
 def write_journal(run: Run) -> None:
-    """Write the journal if the run has none. One that exists may hold the dashboard's notes."""
-    if (run.path / JOURNAL).exists():
-        return
+    """Add the trials that the journal lacks. What it has stays, with any notes that users made."""
+    path = run.path / JOURNAL
     with TemporaryDirectory() as folder:
-        draft = str(Path(folder) / JOURNAL)
+        draft = Path(folder) / JOURNAL
+        draft.write_bytes(path.read_bytes() if path.exists() else b"")
         # The default lock is a symbolic link, which Windows allows only to administrators.
-        storage = JournalStorage(JournalFileBackend(draft, JournalFileOpenLock(draft)))
-        quiet_study(storage, STUDY_NAME).add_trials(_trials(run))
-        with atomic_write(run.path / JOURNAL) as file:
-            file.write(Path(draft).read_bytes())
+        storage = JournalStorage(JournalFileBackend(str(draft), JournalFileOpenLock(str(draft))))
+        study = quiet_study(storage, STUDY_NAME)
+        if new := _trials(run)[len(study.trials) :]:
+            study.add_trials(new)
+            with atomic_write(path) as file:
+                file.write(draft.read_bytes())
+
+
+def _plain(value: Any) -> Any:
+    """Optuna stores no list or table as a choice."""
+    return json.dumps(value) if isinstance(value, list | dict) else value
 
 
 def _trials(run: Run) -> list[optuna.trial.FrozenTrial]:
     distributions = {
-        name: distribution(each) if isinstance(each, Interval) else CategoricalDistribution(each)
+        name: distribution(each) if isinstance(each, Interval) else CategoricalDistribution(list(map(_plain, each)))
         for name, each in run.config.search.space.items()
     }
     return [
         create_trial(
             state=TrialState.FAIL if row["error"] else TrialState.COMPLETE,
             value=None if row["error"] else row["score"],
-            params=values,
+            params={name: _plain(value) for name, value in values.items()},
             distributions=distributions,
             user_attrs={
                 name: row[name] for name in (["error"] if row["error"] else Activity.model_fields)

@@ -11,22 +11,23 @@ import signal
 import subprocess
 import sys
 import threading
-import traceback
+import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import fields
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
-import numpy as np
+import joblib
+import psutil
 
 from coinassay.envs import Market
 from coinassay.errors import CoinassayError
 from coinassay.search.workers import ONE_THREAD, Task
 
 ATTEMPTS = 3
+WATCH_SECONDS = 0.1
+_MARKET = "market.joblib"  # written by this run for its own workers, and never read again
 
 # Ctrl-C reaches the whole process group, and is the driver's to handle.
 _WORKER = (
@@ -42,8 +43,8 @@ def local_pool(market: Market, scratch: Path, count: int) -> Iterator["Pool"]:
     try:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
-        for field in fields(market):
-            np.save(scratch / f"{field.name}.npy", getattr(market, field.name))
+        joblib.dump(market, scratch / _MARKET)
+        del market  # it may be a large copy
         yield pool
     finally:
         pool.close()
@@ -54,7 +55,7 @@ class Pool:
     """Up to `count` processes, each started when first needed and fed by a thread of its own."""
 
     def __init__(self, market_folder: Path, count: int) -> None:
-        self._command = [sys.executable, "-P", "-c", _WORKER, str(market_folder)]
+        self._command = [sys.executable, "-P", "-c", _WORKER, str(market_folder), str(os.getpid())]
         self._threads = ThreadPoolExecutor(count)
         self._processes: dict[int, subprocess.Popen] = {}
         self._lock = threading.Lock()
@@ -115,38 +116,31 @@ def _reap(process: subprocess.Popen) -> None:
 
 
 def serve() -> None:
-    """A worker's life: answer each task on standard input, and exit the moment that it closes."""
-    answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a stray print must not corrupt an answer
-    tasks: SimpleQueue[Task] = SimpleQueue()
-
-    def listen() -> None:
-        with _exit_afterwards():
-            while True:
-                tasks.put(pickle.load(sys.stdin.buffer))
-
-    threading.Thread(target=listen).start()
-    with _exit_afterwards():
-        files = Path(sys.argv[1]).glob("*.npy")
-        market = Market(**{file.stem: np.asarray(np.load(file, mmap_mode="r")) for file in files})
+    """A worker's life: answer each task on standard input, for as long as the driver lives."""
+    folder, driver = Path(sys.argv[1]), int(sys.argv[2])
+    # A user's stray `print` or `input` must not touch the pipes.
+    tasks, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    # It polls: on Windows, a thread that blocks on the pipe hangs the loading of libraries.
+    threading.Thread(target=_exit_with, args=[driver], daemon=True).start()
+    with suppress(EOFError, BrokenPipeError, FileNotFoundError, pickle.UnpicklingError):
+        market = joblib.load(folder / _MARKET, mmap_mode="r")
         while True:
-            task = tasks.get()
+            task = pickle.load(tasks)
             try:
                 answer = pickle.dumps((task(market), None))
             except Exception as error:
                 answer = pickle.dumps((None, error))
             answers.write(answer)
             answers.flush()
+    os._exit(1)  # the driver is gone
 
 
-@contextmanager
-def _exit_afterwards() -> Iterator[None]:
-    """End the whole process, from either thread, in the middle of a fit if need be."""
-    try:
-        yield
-    except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-        pass  # the driver is gone
-    except Exception:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
+def _exit_with(driver: int) -> None:
+    """End the whole process once the driver has ended, in the middle of a fit if need be."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(driver)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(WATCH_SECONDS)
+    os._exit(1)

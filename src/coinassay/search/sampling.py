@@ -79,10 +79,12 @@ def propose(
 
 
 def quiet_study(storage: BaseStorage | None = None, name: str | None = None) -> optuna.Study:
-    """A new study that maximises, made without Optuna's announcement."""
+    """A study that maximises, made or opened without Optuna's announcement."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(storage=storage, study_name=name, direction="maximize")
+    study = optuna.create_study(
+        storage=storage, study_name=name, direction="maximize", load_if_exists=True
+    )
     optuna.logging.set_verbosity(verbosity)
     return study
 

@@ -2,16 +2,18 @@
 
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from coinassay.agents import Agent, Recipe, train
+from coinassay.agents import Recipe, Trained, train
 from coinassay.cv import Split
-from coinassay.envs import Market, backtest
+from coinassay.envs import Market
+from coinassay.envs.backtest import delayed
 from coinassay.errors import CoinassayError, DivergedError
+from coinassay.metrics import sharpe
 from coinassay.runs import Fit, FitKey, trial_name
 
 RETRAINING_SEEDS = 3
@@ -34,28 +36,35 @@ class Validate:
         try:
             with _named_failures(self):
                 agent = train(market, self.split.train, self.recipe, _seed(self.run_seed, self.key))
-                ledgers = backtest(agent, market, self.split.validation)
-            returns = np.concatenate([ledger.returns for ledger in ledgers])
-            if not np.isfinite(returns).all():
+                ledgers = agent.trade(market, self.split.validation)
+                fit = Fit.of(ledgers, delayed(ledgers, agent.settings))
+                curve = self._curve(agent, market) if self.key.repeat == 1 else []
+            if not np.isfinite(fit.returns).all():
                 raise DivergedError("Its validation returns are not finite.")
         except DivergedError as error:
             return Fit(seconds=time.perf_counter() - start, error=str(error) or "It diverged.")
-        return Fit(
-            precision=agent.precision,
-            returns=returns,
-            costs=np.concatenate([ledger.costs for ledger in ledgers]),
-            weights=np.concatenate([ledger.weights for ledger in ledgers]).mean(axis=0).tolist(),
-            turnover=float(np.concatenate([ledger.turnover for ledger in ledgers]).mean()),
-            position_changes=sum(ledger.position_changes for ledger in ledgers),
-            seconds=time.perf_counter() - start,
-        )
+        seconds = time.perf_counter() - start
+        return replace(fit, precision=agent.precision, curve=curve, seconds=seconds)
+
+    def _curve(self, agent: Trained, market: Market) -> list[list[float]]:
+        def score(snapshot: Trained, episodes: Sequence[range]) -> float:
+            returns = np.concatenate([each.returns for each in snapshot.trade(market, episodes)])
+            return float(sharpe(returns, market.candles.periods_per_year))
+
+        split = self.split
+        return [
+            [done, score(snapshot, split.train), score(snapshot, split.validation)]
+            for done, _, snapshot in agent.curve
+            if snapshot
+        ]
 
 
 @dataclass(frozen=True)
-class Retrain:
-    """Train on the whole training period. Only divergence, never a score, changes the seed."""
+class Refit:
+    """Train what ships, on every training bar. Only divergence, never a score, changes the seed."""
 
     trial: int
+    repeat: int
     recipe: Recipe
     rows: range
     run_seed: int
@@ -63,11 +72,12 @@ class Retrain:
     def __str__(self) -> str:
         return f"the retraining of {trial_name(self.trial)}"
 
-    def __call__(self, market: Market) -> Agent:
+    def __call__(self, market: Market) -> dict[str, bytes]:
+        """The strategy's `contents`, since a user's objects need not survive a pickle."""
         for attempt in range(RETRAINING_SEEDS):
             with suppress(DivergedError), _named_failures(self):
-                seed = _seed(self.run_seed, (self.trial, 0, 0, attempt))
-                return train(market, [self.rows], self.recipe, seed)
+                seed = _seed(self.run_seed, (self.trial, 0, self.repeat, attempt))
+                return train(market, [self.rows], self.recipe, seed).contents
         raise DivergedError(
             f"With {RETRAINING_SEEDS} seeds in a row, {self} diverged. Search lower learning rates."
         )

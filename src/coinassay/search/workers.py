@@ -23,6 +23,7 @@ AnyTask = TypeVar("AnyTask", bound=Task)
 # Ten for each of 100 workers. The cap bounds the results that can wait in memory to be saved.
 IN_FLIGHT = 1_000
 
+SCRATCH = ".market"  # in the folder that is worked in
 WORKER_BYTES = 400 * 2**20  # the least that a process with torch and numba needs
 
 # Libraries read these as they load. One thread a fit is both the fastest and reproducible.

@@ -3,18 +3,19 @@
 import logging
 import os
 import shlex
-import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 
-from coinassay.config import Config, load_config
+from coinassay.config import Config, load_config, parse_config
 from coinassay.errors import CoinassayError
+from coinassay.pbo.power import describe_power, detectable_ratio
 from coinassay.runs import Run, claim, overlapping_siblings
 from coinassay.runs.folder import REPORT
-from coinassay.search.driver import Progress, search
+from coinassay.search.conclusion import conclude, gather
+from coinassay.search.driver import Progress, Search
 from coinassay.search.journal import write_journal
-from coinassay.search.workers import check_workers, open_workers
-from coinassay.workflows.conclusion import conclude
-from coinassay.workflows.study import Study, prepare
+from coinassay.search.study import prepare
+from coinassay.search.workers import SCRATCH, check_workers, open_workers
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +28,12 @@ def run(
     scheduler: str | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Search, retrain the winner, backtest it and judge it. The same call resumes.
+    """Search, refit what is judged, backtest it and give the verdict. The same call resumes.
 
     Parameters
     ----------
     config
-        The settings, or the path of a TOML file.
+        The settings, the path of a TOML file, or a run folder whose settings to use again.
     out
         The run folder: new, empty, or holding this same run with no more trials.
     workers
@@ -43,19 +44,36 @@ def run(
         Called with the fits done and the fits planned, at the start and after each fit.
     """
     check_workers(workers, scheduler)
-    study = prepare(config if isinstance(config, Config) else load_config(config))
+    study = prepare(read_config(config))
     with claim(Path(out).expanduser(), study.manifest) as folder:
-        _announce(study)
+        _announce(folder)
         _mention_siblings(folder)
         try:
-            with open_workers(study.market, folder.path / ".market", workers, scheduler) as pool:
-                winner, agent = search(folder, pool, progress)
-            return _publish(conclude(folder, study, winner, agent))
+            scratch = folder.path / SCRATCH
+            with open_workers(study.training_market(), scratch, workers, scheduler) as pool:
+                search = Search(folder, pool, progress)
+                winner = search.choose()
+                validation = gather(folder, winner)
+                members = search.refit(winner, validation.shipped)
+            return _publish(conclude(folder, study, validation, members))
         except OSError as error:
             raise CoinassayError(
                 f"Cannot go on in {folder.path}: {error}. Every finished fit is kept. "
                 "Fix that, and the same command resumes."
             ) from error
+
+
+def read_config(source: Config | str | Path, overrides: Iterable[str] = ()) -> Config:
+    """The settings of a TOML file or of a run folder, with overrides."""
+    if isinstance(source, Config):
+        return source
+    if not Path(source).expanduser().is_dir():
+        return load_config(source, overrides)
+    earlier = Run.open(source)
+    settings = earlier.config.model_dump(mode="json")
+    if earlier.outdated:  # which had no other liquidity to choose
+        del settings["market"]["liquidity"]
+    return parse_config(settings, overrides)
 
 
 def _publish(run: Run) -> Run:
@@ -67,29 +85,32 @@ def _publish(run: Run) -> Run:
     return run
 
 
-def _announce(study: Study) -> None:
-    manifest, config = study.manifest, study.manifest.config
-    coins = zip(manifest.symbols, study.candles.traded.T, strict=True)
-    if incomplete := [symbol for symbol, traded in coins if not traded.all()]:
-        logger.warning(
-            "Bars are missing from %s. A coin cannot be traded where it has none.",
-            textwrap.shorten(", ".join(incomplete), 200),
-        )
-    trials = config.search.distinct_trials
-    if trials < config.search.trials:
+def _announce(run: Run) -> None:
+    manifest, config, search = run.manifest, run.config, run.config.search
+    trials, splits = search.distinct_trials, len(manifest.splits)
+    years = len(manifest.validated) / manifest.periods_per_year
+    detectable = detectable_ratio(
+        years,
+        trials,
+        manifest.cross_trained,
+        committee=config.verdict.median_exception and not search.adaptive,
+        significance=config.verdict.significance,
+        extensions=manifest.extensions,
+    )
+    logger.info("%s", describe_power(detectable, years))
+    if trials < search.trials and "trials" in search.model_fields_set:
         logger.warning(
             "The space holds only %d distinct configurations, so %d trials are run, not %d.",
-            *(trials, trials, config.search.trials),
+            *(trials, trials, search.trials),
         )
-    if manifest.price_levels and config.cv.method != "walk_forward":
+    if manifest.price_levels and manifest.cross_trained:
         logger.warning(
             "The agent sees price levels, which leak between groups, so it cannot be accepted "
             'unless cv.method is "walk_forward".'
         )
     logger.info(
-        f"{manifest.planned_fits:,} fits: {trials:,} trials × {len(manifest.splits)} "
-        f"split{'s' * (len(manifest.splits) > 1)}, then the winner again. "
-        f"{len(manifest.symbols)} coin{'s' * (len(manifest.symbols) > 1)}, "
+        f"{config.strategy_name} on {manifest.data_description}: {trials:,} "
+        f"trial{'s' * (trials > 1)}{f' × {splits} splits' * (splits > 1)}, "
         f"{len(manifest.train):,} training bars, {len(manifest.test):,} test bars."
     )
 

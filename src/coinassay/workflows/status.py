@@ -1,5 +1,6 @@
-"""`coinassay status`: how far a run has come, read from its folder alone."""
+"""`coinassay status`: how far each run has come, read from its folder alone."""
 
+import logging
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import pairwise
@@ -7,11 +8,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-from coinassay.runs import Run, is_claimed
-from coinassay.runs.fits import FITS
+from coinassay.errors import InputError
+from coinassay.runs import Manifest, Run, is_claimed
+from coinassay.runs.fits import FITS, trial_number
+from coinassay.runs.folder import DRAFT
+from coinassay.runs.manifest import MANIFEST
 
 RECENT_FITS = 200
 PAUSE = 20  # a wait this many times the typical one is taken for an interruption
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,31 +30,84 @@ class Status:
     seconds_left: float | None = None
     """At the recent pace, once there is one."""
     verdict: str | None = None
+    """The one that stands, also while the run is extended."""
+    path: str = ""
+    data: str = ""
+    strategy: str = ""
+    attempts: int = 0
 
     def __str__(self) -> str:
         text = f"{self.state.capitalize()}: {self.fits_done:,} of {self.fits_planned:,} fits"
-        if self.state == "stopped":
-            return f"{text}. The command that started it resumes it."
         if self.seconds_left is not None:
-            return f"{text}, about {timedelta(seconds=round(self.seconds_left))} left."
+            text += f", about {timedelta(seconds=round(self.seconds_left))} left"
+        if self.state == "stopped":
+            text += ". The command that started it resumes it"
         return f"{text}. {self.verdict or ''}".rstrip()
 
 
 def status(run: str | Path) -> Status:
     """Safe to call while another process works in the folder."""
     folder = Run.open(run)
-    planned = folder.manifest.planned_fits
-    if folder.finished:
-        return Status("finished", planned, planned, verdict=folder.verdict.summary)
-    fits = folder.path / FITS
-    files = [path for path in fits.glob("*/split_*.npz") if "seed" not in path.name]
-    if len(files) == folder.config.search.distinct_trials * len(folder.manifest.splits):
-        files += fits.glob("*/split_*_seed_*.npz")  # until then, any are an earlier winner's
-    done = min(len(files), planned - 1)
-    if not is_claimed(folder.path):
-        return Status("stopped", done, planned)
-    pace = seconds_per_fit([path.stat().st_mtime for path in files])
-    return Status("running", done, planned, None if pace is None else pace * (planned - done))
+    try:
+        manifest = Manifest.read(folder.path / DRAFT / MANIFEST, folder.path)
+    except (InputError, OSError):  # nothing is under way
+        manifest = folder.manifest
+    planned = manifest.planned_fits
+    state: Literal["running", "stopped", "finished"] = "finished"
+    done, left = planned, None
+    if not folder.finished or manifest.config.search != folder.config.search:
+        files = _fit_files(folder.path, manifest)
+        done = min(len(files), planned - 1)
+        state = "running" if is_claimed(folder.path) else "stopped"
+        if state == "running" and (pace := seconds_per_fit([f.stat().st_mtime for f in files])):
+            left = pace * (planned - done)
+    return Status(
+        state,
+        done,
+        planned,
+        left,
+        verdict=_standing_verdict(folder),
+        path=str(folder.path),
+        data=manifest.data_description,
+        strategy=manifest.config.strategy_name,
+        attempts=len(folder.proposals()),
+    )
+
+
+def statuses(folder: str | Path) -> list[Status]:
+    """The status of every run under a folder."""
+    folder = Path(folder).expanduser()
+    found = []
+    for manifest in sorted(folder.rglob(MANIFEST)):
+        if not any(name.startswith(".") for name in manifest.relative_to(folder).parts):
+            try:
+                found.append(status(manifest.parent))
+            except InputError as error:
+                logger.warning("%s", error)
+    if not found:
+        raise InputError(
+            f"{folder} is not a run, and holds none. Give the --out of `coinassay run`, or a "
+            "folder above it."
+        )
+    return found
+
+
+def _standing_verdict(run: Run) -> str | None:
+    if not run.finished:
+        return None
+    if run.outdated:
+        return f"Outdated: release 0.1.0's verdict no longer counts. It was: {run.verdict.summary}"
+    forward = run.forward
+    return str(forward) if forward and forward.withdrawn else run.verdict.summary
+
+
+def _fit_files(folder: Path, manifest: Manifest) -> list[Path]:
+    trials = manifest.config.search.distinct_trials
+    saved = (folder / FITS).glob("*/split_*.npz")
+    files = [path for path in saved if trial_number(path.parent.name) < trials]
+    searched = [path for path in files if "seed" not in path.name]
+    # Until the search is over, any further seeds are an earlier winner's.
+    return files if len(searched) == trials * len(manifest.splits) else searched
 
 
 def seconds_per_fit(finish_times: list[float]) -> float | None:

@@ -1,0 +1,67 @@
+"""The one or two commands that fit a verdict."""
+
+from typing import NamedTuple
+
+from coinassay.config.model import HORIZON
+from coinassay.files import quoted
+from coinassay.runs.folder import Run
+
+
+class Step(NamedTuple):
+    """Something to try, and why."""
+
+    reason: str
+    command: str
+
+
+def next_steps(run: Run) -> list[Step]:
+    """What to do about a finished run. Every further run on the same data is another attempt."""
+    verdict, config, here = run.verdict, run.config, quoted(run.path)
+
+    def again(reason: str, name: str, *changes: str) -> Step:
+        sets = "".join(f" --set {change}" for change in changes)
+        return Step(reason, f"coinassay run {here}{sets} --out {_beside(run, name)}")
+
+    def fixed(name: str, value: object) -> list[str]:
+        searched = name.removeprefix("agent.") in config.search.space
+        return [f"{name}={value}", *[f"search.space.{name}="] * searched]
+
+    if run.outdated:
+        return [again("Judge it under today's fills and benchmark.", "again")]
+    if verdict.accepted:
+        return [
+            Step("Watch it trade on paper.", f"coinassay dry-run {here}"),
+            Step("Later, check it on newer candles and refit it.", f"coinassay retrain {here}"),
+        ]
+    controls = Step(
+        "See whether this set-up finds an edge that is planted in these candles.",
+        f"coinassay controls {here} --out {_beside(run, 'controls')}",
+    )
+    interval = 4 * config.recipe(run.summary.values).market.decision_bars
+    slower = again("Trade less often, to pay less.", "slower", *fixed(HORIZON, interval))
+    smaller = f"market.initial_cash={verdict.capacity or config.market.initial_cash / 100:.1g}"
+    coin = quoted(run.manifest.symbols[0])
+    more_data = Step(
+        "Fetch more years, and more coins, and run on those.",
+        f"coinassay data fetch {coin} --timeframe 1h --start 2018-01-01 --out more-candles",
+    )
+    check = Step("Look for a flaw in the candles.", f"coinassay data check {quoted(config.data.path)}")
+    inspect = Step("See how it traded in the test period.", f"coinassay backtest {here}")
+    return {
+        "never_traded": [controls, slower] if config.strategy is None else [inspect, controls],
+        "too_little_data": [more_data, controls],
+        "costs": [slower, controls],
+        "impact": [again("Trade with less capital.", "smaller", smaller)],
+        "fast_edge": [check, slower],
+        "price_levels": [again("Validate only on later bars.", "forward", "cv.method=walk_forward")],
+        "selection": [more_data, controls],
+        "traded_differently": [inspect, controls],
+        "test_shortfall": [
+            inspect,
+            Step("Only unseen bars can clear it now.", f"coinassay dry-run {here} --allow-rejected"),
+        ],
+    }.get(verdict.cause or "", [controls])
+
+
+def _beside(run: Run, name: str) -> str:
+    return quoted(run.path.resolve().with_name(f"{run.path.resolve().name}-{name}"))

@@ -1,0 +1,44 @@
+"""Runs that tried the same data, and so share one chance of being wrong."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from coinassay.errors import InputError
+from coinassay.pbo import Evidence, pool
+from coinassay.runs.folder import Run
+from coinassay.runs.manifest import MANIFEST
+
+logger = logging.getLogger(__name__)
+
+
+def overlapping_siblings(run: Run) -> list[Path]:
+    """The runs in the same parent folder that trained on some of the same coins and times."""
+    start, end = run.manifest.period(run.manifest.train)
+    found = []
+    for path in sorted(run.path.resolve().parent.glob(f"*/{MANIFEST}")):
+        with suppress(InputError, OSError):
+            other = Run.open(path.parent).manifest
+            other_start, other_end = other.period(other.train)
+            if (
+                not path.parent.samefile(run.path)
+                and max(start, other_start) < min(end, other_end)
+                and set(other.symbols) & set(run.manifest.symbols)
+            ):
+                found.append(path.parent)
+    return found
+
+
+def pooled(runs: Mapping[str, Run], others: Mapping[str, Evidence] | None = None) -> Evidence:
+    """Named runs and other searches as one. A run without a verdict that counts adds attempts."""
+    searches = dict(others or {})
+    counting = {name for name, run in runs.items() if run.finished and not run.outdated}
+    if not (counting or searches):
+        counting = set(runs)  # so that each says why it cannot be judged
+    idle = [run for name, run in runs.items() if name not in counting]
+    for run in idle:
+        state = "from release 0.1.0" if run.outdated else "unfinished"
+        logger.warning("%s is %s, so its trials count only as attempts.", run.path, state)
+    searches |= {name: run.finished_evidence() for name, run in runs.items() if name in counting}
+    return pool(searches, unfinished=[len(run.proposals()) for run in idle])

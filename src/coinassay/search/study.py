@@ -1,0 +1,189 @@
+"""From a config to everything that a run needs, with every check that comes before training."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from coinassay.agents import Recipe
+from coinassay.agents.settings import horizons
+from coinassay.agents.strategy import market_for
+from coinassay.config import Config
+from coinassay.data import Candles, load, parse_timeframe, period_rows, require_funding
+from coinassay.data.features import Features
+from coinassay.data.flaws import refuse_untradable
+from coinassay.data.listings import previous
+from coinassay.envs import Market
+from coinassay.errors import InputError
+from coinassay.pbo.cscv import check_size
+from coinassay.runs import Manifest, library_versions
+
+MAX_FITS = 500_000
+MAX_FEATURE_CELLS = 2_000_000_000  # 4 bytes each, shared by a machine's workers
+MAX_MATRIX_CELLS = 500_000_000  # 8 bytes each, in each of three matrices
+MAX_WEIGHTS = 100_000_000  # of the actor; the critics and the optimiser hold several times more
+MAX_BATCH_CELLS = 500_000_000
+MAX_ROLLOUT_CELLS = 2_000_000_000
+RULE_FETCH_BARS = 1000  # before training, since a function declares no lookback
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The data of a run, and the manifest that describes it."""
+
+    manifest: Manifest
+    features: Features
+    market: Market
+
+    @property
+    def candles(self) -> Candles:
+        return self.market.candles
+
+    def training_market(self) -> Market:
+        """All that the search may know: no later bar, and no coin that lists later."""
+        return self.market.until(self.manifest.train.stop)
+
+
+def prepare(config: Config) -> Study:
+    """Load the candles, compute the features once, and check that the search can be judged."""
+    recipes = list(config.corners())
+    check_settings(config, recipes)
+    candles = _load(config, recipes)
+    train, test = _periods(config, recipes, candles)
+    if any(recipe.joint for recipe in recipes):  # it has an input for each coin that it learned on
+        candles = candles.of(np.flatnonzero(candles.traded[: train.stop].any(axis=0)))
+    check_data(config, recipes, len(candles), len(train), len(candles.symbols))
+    refuse_untradable(candles)
+
+    market, features = market_for(candles, recipes)
+    if not market.member[train.start : train.stop].any():
+        raise InputError("No coin can be held in the training period. Check data and universe.")
+    check_funding(market, range(train.start, test.stop))
+    if config.uses_default_space:
+        choices = horizons(market.until(train.stop), train, config.market)
+        config = config.with_default_space(choices)
+        recipes = list(config.corners())
+    interval = max(recipe.market.decision_bars for recipe in recipes)
+    splitter = config.cv.splitter(interval, features.lookback_bars)
+    manifest = Manifest(
+        config=config,
+        data_hash=candles.digest(),
+        train_hash=candles[train.start : train.stop].digest(),
+        file_hashes=_file_hashes(recipes[0]),
+        versions=library_versions(),
+        symbols=candles.symbols,
+        first_bar=candles.times[0].to_pydatetime(),
+        bar=candles.bar.to_pytimedelta(),
+        train_rows=(train.start, train.stop),
+        test_rows=(test.start, test.stop),
+        purge_bars=splitter.purge_bars,
+        embargo_bars=splitter.embargo_bars,
+        price_levels=features.has_price_levels
+        or any(recipe.market.state == "paper" for recipe in recipes),
+    )
+    validated = len(manifest.splits[0].validation_rows)
+    if validated < 2 * config.verdict.blocks:
+        raise InputError(
+            f"A split validates {validated} bars, too few for {config.verdict.blocks} blocks of "
+            "two. Use more bars, fewer cv.groups or fewer verdict.blocks."
+        )
+    if config.search.distinct_trials > 1:
+        check_size(validated, config.search.distinct_trials, config.verdict.blocks)
+    return Study(manifest, features, market)
+
+
+def check_funding(market: Market, rows: range) -> None:
+    """Refuse a perpetual whose funding is unknown on a bar of `rows` over which it may be held."""
+    if market.funding is not None:
+        needed = previous(market.member, False)
+        needed[: rows.start] = needed[rows.stop :] = False
+        require_funding(market.candles, needed)
+
+
+def _load(config: Config, recipes: Sequence[Recipe]) -> Candles:
+    """With no more bars before training than are needed, but all of them for a function."""
+    data, fitted = config.data, recipes[0].fitted
+    history = None
+    if data.exchange and data.timeframe:
+        bar = parse_timeframe(data.timeframe)
+        history = max(max(r.history_bars(bar) for r in recipes), RULE_FETCH_BARS * (not fitted))
+    candles = load(data, history, _fetch_log())
+    if not (data.train and fitted):
+        return candles
+    history = max(recipe.history_bars(candles.bar) for recipe in recipes)
+    candles = candles[max(0, int(candles.times.searchsorted(data.train[0])) - history) :]
+    present = candles.traded.any(axis=0)
+    return candles if present.all() or not present.any() else candles.of(np.flatnonzero(present))
+
+
+def _periods(config: Config, recipes: Sequence[Recipe], candles: Candles) -> tuple[range, range]:
+    train, test = period_rows(config.data, candles)
+    warmup = max(recipe.warmup_bars(candles.bar) for recipe in recipes)
+    if train.stop <= warmup:
+        raise InputError(
+            f"The features and the universe need {warmup:,} bars to warm up, which leaves too few: "
+            f"the training period ends after {train.stop:,}. Use more bars, or look back less."
+        )
+    if len(test) < 2:
+        raise InputError("The test period has a single bar. Make data.test longer.")
+    return range(max(train.start, warmup), train.stop), test
+
+
+def check_settings(config: Config, recipes: Sequence[Recipe]) -> None:
+    """Refuse a job that no machine could finish, or code that cannot run, before reading data."""
+    fits = config.search.distinct_trials * config.cv.splitter().get_n_splits()
+    _refuse_over(MAX_FITS, fits, "Trials × splits", "search.trials or cv.groups")
+    cells = _largest(recipes, "batch_size") * _largest(recipes, "width")
+    _refuse_over(MAX_BATCH_CELLS, cells, "batch_size × width", "either")
+    for recipe in recipes:
+        if recipe.strategy:
+            recipe.strategy.check()
+
+
+def check_data(
+    config: Config, recipes: Sequence[Recipe], bars: int, train_bars: int, coins: int
+) -> None:
+    """The limits that depend on the size of the data."""
+    features = len({name for recipe in recipes for name in recipe.feature_names})
+    _refuse_over(MAX_FEATURE_CELLS, bars * coins * features, "Bars × coins × features", "any")
+    cells = config.search.distinct_trials * train_bars
+    _refuse_over(MAX_MATRIX_CELLS, cells, "Trials × training bars", "either")
+    inputs = (features + 2) * (coins if any(recipe.joint for recipe in recipes) else 1)
+    width = _largest(recipes, "width")
+    remedy = 'agent.width, or set agent.network = "shared"'
+    _refuse_over(MAX_WEIGHTS, (inputs + width) * width, "The network's size in weights", remedy)
+    cells = _largest(recipes, "rollout_size") * inputs
+    _refuse_over(MAX_ROLLOUT_CELLS, cells, "rollout_size × inputs", "agent.rollout_size")
+
+
+def _largest(recipes: Sequence[Recipe], name: str) -> int:
+    return max(getattr(recipe.agent, name) for recipe in recipes)
+
+
+def _refuse_over(limit: int, size: int, what: str, remedy: str) -> None:
+    if size > limit:
+        raise InputError(f"{what} is {size:,}, and the limit is {limit:,}. Lower {remedy}.")
+
+
+def _fetch_log() -> Callable[[str, int, int], None]:
+    started = set()
+
+    def log(symbol: str, done: int, total: int) -> None:
+        if symbol not in started:
+            started.add(symbol)
+            logger.info("Fetching %s bars of %s.", f"{total:,}", symbol)
+
+    return log
+
+
+def _file_hashes(recipe: Recipe) -> dict[str, str]:
+    def digest(path: Path) -> str:
+        files = sorted(path.glob("[!.]*.*")) if path.is_dir() else [path]
+        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+    return {name: digest(path) for name, path in recipe.paths().items()}
