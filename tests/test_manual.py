@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from coinassay.cli import app
 from coinassay.config import parse_config
 from coinassay.data.generated import generate_market
-from coinassay.workflows.study import prepare
+from coinassay.search.study import prepare
 from tests.mock_exchange import COLUMNS, MockExchange
 from tests.small_run import InProcess
 

@@ -12,7 +12,7 @@ from coinassay.errors import CoinassayError, DivergedError, InputError
 from coinassay.metrics import sharpe
 from coinassay.runs import FitKey
 from coinassay.search import tasks
-from coinassay.workflows.study import prepare
+from coinassay.search.study import prepare
 from tests.small_run import InProcess, run_here, small_candles, small_config
 
 PRICES = ("open", "high", "low", "close")

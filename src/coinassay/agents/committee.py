@@ -69,6 +69,11 @@ class Committee(Trained):
         needs = [member.history_bars(bar) for member in self.members]
         return None if None in needs else max(filter(None, needs))
 
+    def over(self, symbols: tuple[str, ...]) -> Self:
+        if symbols == self.symbols:
+            return self
+        return replace(super().over(symbols), members=tuple(m.over(symbols) for m in self.members))
+
     def with_paths(self, change: Callable[[str, Path], Path]) -> Self:
         members = tuple(member.with_paths(change) for member in self.members)
         return replace(super().with_paths(change), members=members)._holding(self.contents)

@@ -124,7 +124,10 @@ def print_statuses(statuses: "Sequence[Status]") -> None:
     table = [("Run", "Data", "Strategy", "Attempts", "Verdict")]
     for each in statuses:
         progress = f"{each.state} at {each.fits_done:,} of {each.fits_planned:,} fits"
-        parts = [(each.verdict or "").partition(":")[0].lower(), progress * (each.state != "finished")]
+        parts = [
+            (each.verdict or "").partition(":")[0].lower(),
+            progress * (each.state != "finished"),
+        ]
         outcome = "; ".join(filter(None, parts))
         table.append((each.path, each.data, each.strategy, f"{each.attempts:,}", outcome))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]

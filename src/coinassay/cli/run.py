@@ -57,7 +57,9 @@ def init(
 
 @app.command()
 def run(
-    config: Annotated[Path, typer.Argument(help="A TOML config, or a run to repeat.", show_default=False)],
+    config: Annotated[
+        Path, typer.Argument(help="A TOML config, or a run to repeat.", show_default=False)
+    ],
     out: Annotated[Path, typer.Option(help="The run folder.", show_default=False)],
     overrides: Overrides = None,
     workers: Workers = None,

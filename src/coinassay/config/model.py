@@ -45,6 +45,8 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _check_space(self) -> Self:
+        if self.market.perpetual and self.data.funding is None:
+            raise InputError("Perpetuals pay funding. Set data.funding to a store of its rates.")
         self.recipe({})
         space = {name: self._checked(name, each) for name, each in self.search.space.items()}
         if self.search.steps is not None:
@@ -84,7 +86,9 @@ class Config(Settings):
         """Such as "PPO", "trend" or "Ridge"."""
         if self.strategy:
             return self.strategy.name
-        return ", ".join(choices_of(self.search.space.get("algorithm", [self.agent.algorithm]))).upper()
+        return ", ".join(
+            choices_of(self.search.space.get("algorithm", [self.agent.algorithm]))
+        ).upper()
 
     @property
     def uses_default_space(self) -> bool:

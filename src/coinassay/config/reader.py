@@ -121,7 +121,9 @@ def _tidy(value: Any, annotation: Any, folder: Path) -> Any:
         tidied = {}
         for key, entry in value.items():
             # A strategy's parameters are spelled as its author spells them.
-            name = key if model and model.model_config["extra"] == "allow" else _respell(key, fields)
+            name = (
+                key if model and model.model_config["extra"] == "allow" else _respell(key, fields)
+            )
             if name in tidied:
                 raise InputError(f"{name} is set twice, once as {key}. Remove one.")
             tidied[name] = _tidy(entry, fields[name].annotation if name in fields else Any, folder)

@@ -22,6 +22,13 @@ _EXAMPLES: dict[str, Any] = {
     "data.symbols": ["BTC/USDT", "ETH/USDT"],
     "data.timeframe": "5m",
     "data.exchange": "binance",
+    "data.funding": "funding",
+    "universe.top": 20,
+    "strategy.path": "mine.py",
+    "strategy.function": "trend",
+    "strategy.class": "Mine",
+    "strategy.estimator": "sklearn.linear_model:Ridge",
+    "strategy.algorithm": "RecurrentPPO",
     "market.max_weight": 0.2,
     "market.trade_size": 0.2,
     "market.risk_path": "cvi.csv",
@@ -45,13 +52,17 @@ the rest as comments.
   it returns a setting to its default.
 - A path is relative to the config file, or with `--set` to the working directory.
 - Names and choices may be in any letter case. An unknown name is an error.
-- A trial is the `[agent]` section with values from `[search.space]` laid over it.
+- `extends = "other.toml"`, on the first line, starts from another config's settings.
+- A trial is the config with values from `[search.space]` laid over it. The space may name any
+  setting of `[agent]` (bare) or `[strategy]`, the features, and those of `[market]` from `action`
+  to `reward`. Costs, periods, the universe and the verdict's settings cannot be searched.
 
 ```toml
 [search.space]
 width = [16, 32, 64]
 learning_rate = { low = 1e-4, high = 1e-2, log = true }
 epochs = { low = 2, high = 8 }
+"market.decision_bars" = [6, 24]
 ```
 """
 
@@ -68,7 +79,10 @@ def template() -> str:
             required = (name for name, field in model.model_fields.items() if field.is_required())
             lines += [f'# {name} = "..."' for name in required]
             continue
-        lines += ["", "", f"[{section}]"] if section else []
+        if section == "strategy":
+            lines += ["", "", *_comment(model.__doc__), "# [strategy]"]
+        elif section:
+            lines += ["", "", f"[{section}]"]
         for name, field in _plain_fields(model):
             dotted = f"{section}.{name}".lstrip(".")
             lines += ["", *_comment(field.description)]
@@ -116,8 +130,9 @@ def _sections(
 ) -> Iterator[tuple[str, type[Settings], bool]]:
     yield name, model, repeated
     for key, field in model.model_fields.items():
-        if _is_table(field) and (inner := section_model(field.annotation)):
-            yield from _sections(inner, f"{name}.{key}".lstrip("."), inner is not field.annotation)
+        if field.repr and _is_table(field) and (inner := section_model(field.annotation)):
+            repeated = get_origin(field.annotation) is tuple
+            yield from _sections(inner, f"{name}.{key}".lstrip("."), repeated)
 
 
 def _is_table(field: FieldInfo) -> bool:
@@ -126,7 +141,8 @@ def _is_table(field: FieldInfo) -> bool:
 
 
 def _plain_fields(model: type[Settings]) -> list[tuple[str, FieldInfo]]:
-    return [(name, field) for name, field in model.model_fields.items() if not _is_table(field)]
+    fields = model.model_fields.items()
+    return [(field.alias or name, field) for name, field in fields if not _is_table(field)]
 
 
 def _default(field: FieldInfo) -> str:

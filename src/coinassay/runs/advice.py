@@ -45,7 +45,9 @@ def next_steps(run: Run) -> list[Step]:
         "Fetch more years, and more coins, and run on those.",
         f"coinassay data fetch {coin} --timeframe 1h --start 2018-01-01 --out more-candles",
     )
-    check = Step("Look for a flaw in the candles.", f"coinassay data check {quoted(config.data.path)}")
+    check = Step(
+        "Look for a flaw in the candles.", f"coinassay data check {quoted(config.data.path)}"
+    )
     inspect = Step("See how it traded in the test period.", f"coinassay backtest {here}")
     return {
         "never_traded": [controls, slower] if config.strategy is None else [inspect, controls],
@@ -53,12 +55,16 @@ def next_steps(run: Run) -> list[Step]:
         "costs": [slower, controls],
         "impact": [again("Trade with less capital.", "smaller", smaller)],
         "fast_edge": [check, slower],
-        "price_levels": [again("Validate only on later bars.", "forward", "cv.method=walk_forward")],
+        "price_levels": [
+            again("Validate only on later bars.", "forward", "cv.method=walk_forward")
+        ],
         "selection": [more_data, controls],
         "traded_differently": [inspect, controls],
         "test_shortfall": [
             inspect,
-            Step("Only unseen bars can clear it now.", f"coinassay dry-run {here} --allow-rejected"),
+            Step(
+                "Only unseen bars can clear it now.", f"coinassay dry-run {here} --allow-rejected"
+            ),
         ],
     }.get(verdict.cause or "", [controls])
 

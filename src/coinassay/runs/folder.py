@@ -163,7 +163,10 @@ class Run:
         return evidence
 
     def candles(
-        self, path: str | Path | None = None, start: datetime | None = None, end: datetime | None = None
+        self,
+        path: str | Path | None = None,
+        start: datetime | None = None,
+        end: datetime | None = None,
     ) -> Candles:
         """The run's coins and bar length, from its own store or another."""
         data, manifest = self.config.data, self.manifest

@@ -85,7 +85,9 @@ class Manifest(BaseModel):
         )
 
     def _seen_from(self, folder: Path) -> "Manifest":
-        config = self.config.with_paths(lambda _, path: moved_along(path, self.home or folder, folder))
+        config = self.config.with_paths(
+            lambda _, path: moved_along(path, self.home or folder, folder)
+        )
         return self.model_copy(update={"config": config})
 
     @property

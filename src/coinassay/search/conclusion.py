@@ -92,7 +92,9 @@ def assemble(members: Sequence[Trained], market: Market, rows: range) -> Trained
     """The refits as one strategy on all of a market's coins, checked for look-ahead on `rows`."""
     distinct = {member.digest(): member for member in members}.values()  # seeds may change nothing
     widened = (member.over(market.candles.symbols) for member in distinct)
-    return Committee.of([each.audited(market, rows, thorough=not n) for n, each in enumerate(widened)])
+    return Committee.of(
+        [each.audited(market, rows, thorough=not n) for n, each in enumerate(widened)]
+    )
 
 
 def conclude(run: Run, study: Study, validation: Validation, members: Sequence[Trained]) -> Run:

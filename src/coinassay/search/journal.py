@@ -41,7 +41,9 @@ def _plain(value: Any) -> Any:
 
 def _trials(run: Run) -> list[optuna.trial.FrozenTrial]:
     distributions = {
-        name: distribution(each) if isinstance(each, Interval) else CategoricalDistribution(list(map(_plain, each)))
+        name: distribution(each)
+        if isinstance(each, Interval)
+        else CategoricalDistribution(list(map(_plain, each)))
         for name, each in run.config.search.space.items()
     }
     return [

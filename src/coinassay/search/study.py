@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from coinassay.data.flaws import refuse_untradable
 from coinassay.data.listings import previous
 from coinassay.envs import Market
 from coinassay.errors import InputError
-from coinassay.pbo.cscv import check_size
+from coinassay.pbo import check_size
 from coinassay.runs import Manifest, library_versions
 
 MAX_FITS = 500_000
@@ -51,9 +52,11 @@ class Study:
 
 def prepare(config: Config) -> Study:
     """Load the candles, compute the features once, and check that the search can be judged."""
+    check_settings(config, list(config.corners()))
+    candles = load(config.data, _bars_to_fetch(config), _fetch_log())
+    config = _suited(config, candles.bar, len(period_rows(config.data, candles)[0]))
     recipes = list(config.corners())
-    check_settings(config, recipes)
-    candles = _load(config, recipes)
+    candles = _trimmed(candles, config, recipes)
     train, test = _periods(config, recipes, candles)
     if any(recipe.joint for recipe in recipes):  # it has an input for each coin that it learned on
         candles = candles.of(np.flatnonzero(candles.traded[: train.stop].any(axis=0)))
@@ -105,15 +108,24 @@ def check_funding(market: Market, rows: range) -> None:
         require_funding(market.candles, needed)
 
 
-def _load(config: Config, recipes: Sequence[Recipe]) -> Candles:
+def _suited(config: Config, bar: timedelta, train_bars: int) -> Config:
+    return config.model_copy(update={"features": config.features.suited_to(bar, train_bars)})
+
+
+def _bars_to_fetch(config: Config) -> int | None:
+    """Before the training period, if the config names an exchange."""
+    data = config.data
+    if not (data.exchange and data.timeframe and data.train):
+        return None
+    bar = parse_timeframe(data.timeframe)
+    recipes = _suited(config, bar, (data.train[1] - data.train[0]) // bar).corners()
+    return max(max(each.history_bars(bar), RULE_FETCH_BARS * (not each.fitted)) for each in recipes)
+
+
+def _trimmed(candles: Candles, config: Config, recipes: Sequence[Recipe]) -> Candles:
     """With no more bars before training than are needed, but all of them for a function."""
-    data, fitted = config.data, recipes[0].fitted
-    history = None
-    if data.exchange and data.timeframe:
-        bar = parse_timeframe(data.timeframe)
-        history = max(max(r.history_bars(bar) for r in recipes), RULE_FETCH_BARS * (not fitted))
-    candles = load(data, history, _fetch_log())
-    if not (data.train and fitted):
+    data = config.data
+    if not (data.train and recipes[0].fitted):
         return candles
     history = max(recipe.history_bars(candles.bar) for recipe in recipes)
     candles = candles[max(0, int(candles.times.searchsorted(data.train[0])) - history) :]

@@ -14,7 +14,7 @@ from coinassay.runs import FitKey
 from coinassay.workflows.reproduce import estimate_cost
 from coinassay.workflows.reproduce.benchmarks import series_file, trade_test_period
 from coinassay.workflows.reproduce.studies import STUDIES, study_configs
-from coinassay.workflows.study import prepare
+from coinassay.search.study import prepare
 from tests.small_run import SETTINGS, InProcess, run_here
 
 

@@ -18,7 +18,7 @@ from coinassay.workflows.reproduce import estimate_cost
 from coinassay.workflows.reproduce.benchmarks import in_test_period
 from coinassay.workflows.reproduce.cost import Cost, samples
 from coinassay.workflows.reproduce.studies import STUDIES, describe_scale, study_configs
-from coinassay.workflows.study import prepare
+from coinassay.search.study import prepare
 
 
 def differences(first, second):

@@ -10,7 +10,7 @@ from coinassay.agents import Agent
 from coinassay.data import read_series
 from coinassay.envs import Ledger, backtest, build_market
 from coinassay.errors import InputError
-from coinassay.workflows.study import Study
+from coinassay.search.study import Study
 
 RISK_FILE = "cvi.csv"
 INDEX_FILE = "sp_bdm.csv"

@@ -32,7 +32,7 @@ from coinassay.workflows.reproduce.studies import (
     run_studies,
     study_configs,
 )
-from coinassay.workflows.study import Study, prepare
+from coinassay.search.study import Study, prepare
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from coinassay.search.driver import Progress
 from coinassay.search.workers import check_workers, completed, open_workers
 from coinassay.workflows.reproduce.benchmarks import trade_test_period
 from coinassay.workflows.reproduce.studies import STUDIES, study_configs
-from coinassay.workflows.study import Study, prepare
+from coinassay.search.study import Study, prepare
 
 CHEAPEST_FIRST = ("PPO", "SAC", "TD3")
 RECORD = "fit.json"  # written after the agent, so it marks a fit as done
