@@ -13,6 +13,14 @@ def test_import_then_check(coinassay, tmp_path):
     assert "ETHUSDT starts 144 bars late, at 2025-01-01 12:00" in checked
 
 
+def test_import_with_columns_and_a_zone(coinassay, tmp_path):
+    bars = made_up_bars("2025-01-01 09:00", 12).tz_localize(None)
+    bars[["low", "high", "open", "close"]].to_csv(tmp_path / "BTCKRW.csv", header=False)
+    options = "--columns", "time,low,high,open,close", "--timezone", "Asia/Seoul"
+    done = coinassay("data", "import", tmp_path, "--out", tmp_path / "store", *options)
+    assert "BTCKRW: 12 bars of 5m, 2025-01-01 to 2025-01-01 00:55; no volume" in done.stdout
+
+
 def test_bad_input_exits_2_with_one_line(coinassay, tmp_path):
     done = coinassay("data", "import", tmp_path / "none.csv", "--out", tmp_path / "store")
     assert (done.returncode, done.stderr) == (

@@ -65,6 +65,8 @@ def test_every_row_of_a_sample(shared_data, tmp_path, pattern):
         else pd.read_csv
     )
     import_files([file], tmp_path, symbol=None if name else "BTC/USD")
+    unit_found = load_candles(tmp_path).volume_units[0]
+    assert unit_found == ("quote" if pattern.startswith(("yahoo", "coinmarketcap")) else "base")
     assert_stored(tmp_path / f"{name or 'BTCUSD'}.parquet", reader(file, **options)[columns], unit)
 
 
@@ -74,6 +76,12 @@ def test_every_row_of_a_long_file(shared_data, tmp_path):
     for name, rows in pd.read_csv(file).groupby("tic"):
         assert_stored(tmp_path / f"{name}.parquet", rows[["date", *OHLCV]])
     assert load_candles(tmp_path).digest() == load_candles(file).digest()
+
+
+def test_a_real_market_loads_with_its_flaws(shared_data):
+    candles = load_candles(shared_data / "binance-1d-all-2017-2023")
+    assert (len(candles.symbols), set(candles.volume_units)) == (415, {"base"})
+    assert np.nanmin(candles.volume) == 0
 
 
 def test_a_real_outage_is_a_gap(shared_data):

@@ -1,8 +1,12 @@
+import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 from coinassay.data import import_files, load_candles, parse_timeframe, store_name, write_candles
@@ -204,6 +208,91 @@ def test_the_store_keeps_the_volume_unit_and_the_kind_of_market(save, store):
     assert not candles.perpetual
 
 
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.glob("[!.]*")}
+
+
+OWN_FILES = {
+    "another column": BARS.assign(signal=1.0).reset_index(),
+    "times as the index": BARS,
+    "no zone": BARS.tz_localize(None).reset_index(),
+    "whole volumes": BARS.astype({"volume": int}).reset_index(),
+    "stamped at the close": BARS.shift(freq="299999ms").reset_index(),
+}
+
+
+@pytest.mark.parametrize("frame", OWN_FILES.values(), ids=OWN_FILES)
+def test_a_users_own_file_is_read_but_never_replaced(save, store, frame):
+    store.mkdir()
+    frame.to_parquet(store / "BTCUSDT.parquet")
+    before = contents(store)
+    for sources in ([store], [save(BARS, "AAVEUSDT.csv"), save(made_up_bars("2025-01-02", 20))]):
+        with pytest.raises(InputError, match=r"would replace it\. Use another folder"):
+            import_files(sources, store)
+    assert contents(store) == before
+    assert load_candles(store).times.tolist() == BARS.index.tolist()
+
+
+def test_a_users_file_in_the_stores_shape_only_gains_bars(save, store):
+    store.mkdir()
+    own = changed(3, volume=-1)[:30].reset_index().astype({"timestamp": "M8[ns, Asia/Tokyo]"})
+    own.attrs["source"] = "my broker"
+    own.to_parquet(store / "BTCUSDT.parquet")
+    before = contents(store)
+    import_files([store], store)
+    assert contents(store) == before
+    import_files([save(BARS[20:])], store)
+    after = pd.read_parquet(store / "BTCUSDT.parquet")
+    pd.testing.assert_frame_equal(after[:30], own)
+    assert (len(after), after.attrs) == (48, own.attrs)
+
+
+def import_in_a_process(preparation, source, store):
+    code = f"import os, resource, signal\n{preparation}\nfrom coinassay.cli import main\nmain()"
+    command = [sys.executable, "-B", "-c", code, "data", "import", source, "--out", store]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and signals")
+def test_a_full_disk_says_what_was_stored_and_a_kill_loses_nothing(save, store):
+    long = made_up_bars("2025-01-01", 5000)
+    import_files([save(long[:48])], store)
+    folder = save(long).parent
+    save(BARS, "ETHUSDT.csv")
+    old = contents(store)["BTCUSDT.parquet"]
+
+    full = "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"
+    done = import_in_a_process(full, folder, store)
+    assert done.returncode == 1
+    assert "Stored: ETHUSDT. Not stored, and left as they were: BTCUSDT." in done.stderr
+    kill = "os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)"
+    assert import_in_a_process(kill, folder, store).returncode == -9
+    assert contents(store)["BTCUSDT.parquet"] == old
+    assert load_candles(store).symbols == ("BTCUSDT", "ETHUSDT")
+
+    import_files([folder], store)
+    assert_stored(store, long)
+    assert not list(store.glob("*.partial"))
+
+
+def test_a_store_from_the_first_release_opens_whole_and_grows(save, store):
+    shutil.copytree(Path(__file__).parent / "store-v1", store)
+    candles = load_candles(store)
+    assert dict(zip(candles.symbols, candles.volume_units, strict=True)) == {
+        "AAPL": "base",
+        "FETCHEDUSD": "base",  # the same numbers as Yahoo's, but an exchange gave them
+        "PLAINUSDT": "base",
+        "YAHOOUSD": "quote",
+        "ZEROUSD": "absent",
+    }
+    as_first_loaded = "273f01df3cb6c1ec7d64797fa052821c3b6bee4e0ed8cf531849a0d4f0e94dd1"
+    assert replace(candles, volume_units=()).digest() == as_first_loaded
+    notes = pq.read_schema(store / "FETCHEDUSD.parquet").metadata
+    more = save(made_up_bars("2025-02-01", 10, "1D"), "more of them.csv")
+    assert len(import_files([more], store, "FETCHEDUSD")["FETCHEDUSD"]) == 34
+    assert notes.items() <= pq.read_schema(store / "FETCHEDUSD.parquet").metadata.items()
+
+
 @pytest.mark.parametrize(
     ("name", "symbol"),
     [
@@ -212,6 +301,8 @@ def test_the_store_keeps_the_volume_unit_and_the_kind_of_market(save, store):
         ("BINANCE_1INCHUSDT, 60.csv", "1INCHUSDT"),
         ("SOL_USDT_USDT-1h-futures.feather", "SOLUSDT"),
         ("SOL_FDUSD-1h.feather", "SOLFDUSD"),
+        ("WBETH_ETH-1h.json", "WBETHETH"),
+        ("kraken_btc_daily.csv", None),
         ("DOTUSD_60.csv", "DOTUSD"),
         ("eth-eur.csv", "ETHEUR"),
         ("AAPL.csv", "AAPL"),

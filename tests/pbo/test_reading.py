@@ -72,6 +72,37 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
         read_matrix(tmp_path / "m.csv")
 
 
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%Y%m"])
+def test_monthly_returns(tmp_path, spelling):
+    months = pd.date_range("2015-01", periods=40, freq="MS", tz="UTC", name="month")
+    FRAME.set_axis(months).to_csv(tmp_path / "m.csv", date_format=spelling)
+    matrix = read_matrix(tmp_path / "m.csv")
+    np.testing.assert_array_equal(matrix, FRAME)
+    assert list(matrix.index) == list(months)
+
+
+@pytest.mark.parametrize("stops", [(0.05, 0.1, 0.05), (None, 0.1, None)])
+@pytest.mark.parametrize("ending", ["\n", ",\n"])
+def test_levels_of_labels_are_never_returns(tmp_path, stops, ending):
+    levels = pd.MultiIndex.from_arrays([(5, 5, 10), stops], names=["ma1_window", "stop"])
+    text = FRAME.set_axis(levels, axis=1).to_csv()
+    (tmp_path / "m.csv").write_text(text.replace("\n", ending))
+    matrix = read_matrix(tmp_path / "m.csv")
+    np.testing.assert_array_equal(matrix, FRAME)
+    assert matrix.columns[1] == "5 0.1"
+
+
+def test_bare_rows_of_parameters_are_told_from_a_first_period(tmp_path):
+    def read(*top):
+        np.savetxt(tmp_path / "m.csv", np.vstack([*top, BARE]), "%g", delimiter=",")
+        return read_matrix(tmp_path / "m.csv")
+
+    assert list(read([5, 10, 20], [14, 14, 14], [2, 1, 2])) == ["5 14 2", "10 14 1", "20 14 2"]
+    assert len(read([0, 0, 0])) == 41
+    with pytest.raises(InputError, match=r"row 2 is round .* like a row of parameters"):
+        read([5, 5, 10], [0.05, 0.1, 0.05])
+
+
 def test_a_transposed_matrix_is_refused(tmp_path):
     np.save(tmp_path / "m.npy", np.zeros((2, 20_010)))
     with pytest.raises(InputError, match="rows are periods"):

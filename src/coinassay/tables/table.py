@@ -244,7 +244,7 @@ def _variety(row: list[str]) -> int:
 
 def _names_by_number(row: list[str], data: list[str], is_top: bool) -> bool:
     """Whether a row is a header like "0,1,2" or "window,5,5,10", given a row of data."""
-    if row == data or not all(map(is_number, row[1:])) or len(row) < 2:
+    if row == data or not any(map(is_number, row[1:])):
         return False
     is_name = re.fullmatch(r"(?i)(?!(n/?a|na[nt]|null|none)$)[^\W\d](\D|\d_)*", row[0])
     if (is_name or (is_top and not row[0])) and (is_date(data[0]) or data[0].isdecimal()):
