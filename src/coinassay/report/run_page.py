@@ -58,7 +58,7 @@ def _inputs(run: Run) -> _Section:
     kept = run.agent.scaler.names  # also refuses an agent other than the one that was judged
     correlations = run.correlations
     used = {name for name in correlations.index if name in kept or f"leader_{name}" in kept}
-    figures = {"correlations": inputs.correlations(correlations, used)}
+    figures = {"correlations": inputs.correlations(correlations, used)} if len(correlations) else {}
     tables = {
         "correlations": Table(
             correlations.rename_axis("Feature"), dict.fromkeys(correlations, RATIO)
@@ -77,6 +77,8 @@ def _inputs(run: Run) -> _Section:
 
 def _selection(run: Run) -> _Section:
     settings, periods_per_year = run.config.verdict, run.manifest.periods_per_year
+    if run.verdict.pbo is None:
+        return {}, {}, {}
     results, histories = {}, {}
     for name, field in (("Calendar", "calendar"), ("Paper's", "matrix")):
         matrix = getattr(run, field).to_numpy()  # one at a time: each can take a gigabyte
@@ -108,7 +110,7 @@ def _validation(run: Run) -> _Section:
     )
     drawn = {name: compounded(paths[name]) for name in paths.columns[:DRAWN_PATHS]}
     figures = {
-        "splits": inputs.splits(manifest),
+        **({"splits": inputs.splits(manifest)} if manifest.fitted else {}),
         "paths": returns.cumulative_returns(drawn, {"Passive": compounded(passive[winner])}),
     }
     facts = {
@@ -121,16 +123,17 @@ def _validation(run: Run) -> _Section:
 
 
 def _trials(run: Run) -> _Section:
-    every, space = run.trials, list(run.config.search.space)
+    every, space = run.trials, list(run.summary.values)
     scored = every.dropna(subset="score")
     varied = {name: levels(scored[name]) for name in space if scored[name].nunique() > 1}
     effects = influence(scored.score, varied)
     figures = {
         "scores_by_cost": trials.scores_by_cost(scored, run.summary.winner),
-        "scores_by_setting": trials.scores_by_setting(
-            scored.score, {name: varied[name] for name in effects.index}
-        ),
     }
+    if varied:
+        figures["scores_by_setting"] = trials.scores_by_setting(
+            scored.score, {name: varied[name] for name in effects.index}
+        )
     ranked = every.sort_values("score", ascending=False, kind="stable")
     listed = ranked[["score", *space, *list(_TRIAL_COLUMNS)[1:]]].rename_axis("Trial")
     names = {column: name for column, (name, _) in _TRIAL_COLUMNS.items()}
