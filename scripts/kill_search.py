@@ -1,224 +1,158 @@
-"""Break a small search at random moments, and check that it always ends with the same bytes.
+"""Break searches, extensions, imports and exports at random moments, and check that none loses work.
 
-    python scripts/kill_search.py [--faults 50] [--workers 2]
+    python -m scripts.kill_search [--faults 50] [--kills 10] [--workers 2]
 
 Linux only. Each search suffers five faults in turn, and the same command resumes it after each.
 """
 
 import argparse
-import os
 import random
-import signal
-import subprocess
+import shutil
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
-import psutil
-
-from coinassay.data import write_candles
+from coinassay.data import import_files, load_candles, write_candles
 from coinassay.data.generated import generate_market
+from coinassay.live import load_trader
+from coinassay.workflows.gate import gate
+from tests.faults import FAULTS, Driver, results, torment, wait_until, write_job
 
-# TPE, since its later trials depend on earlier results, is the harder case.
-CONFIG = """
-[data]
-path = "candles"
-
-[agent]
-steps = 3000
-learning_rate = 0.01
-
-[market]
-action = "weights"
-no_trade_band = 0.0
-
-[cv]
-groups = 4
-
-[search]
-trials = 6
-sampler = "tpe"
-batch_trials = 3
-seeds = 2
-space = { gamma = { low = 0.8, high = 0.99 }, width = [16, 64] }
-"""
-FITS = 6 * 6 + 2 * 2
-RESULTS = (
-    *("matrix.parquet", "matrix_calendar.parquet", "matrix_passive.parquet", "backtest.parquet"),
-    *("verdict.json", "summary.json", "agent/agent.json", "agent/weights.safetensors"),
-)
 FAULTS_PER_SEARCH = 5
-PATIENCE_SECONDS = 300
+ACCEPTED_JOB = """
+data.path = "edge"
+search = { trials = 2, seeds = 2, steps = 50000, space = { gamma = [0.96, 0.97] } }
+cv.groups = 3
+"""
 
 
-def write_job(folder: Path) -> Path:
-    """Write the candles and the config, and return the config's path."""
-    write_candles(generate_market("drift", bars=3000, coins=3), folder / "candles")
-    (folder / "job.toml").write_text(CONFIG)
-    return folder / "job.toml"
-
-
-def results(run: Path) -> dict[str, bytes]:
-    return {name: (run / name).read_bytes() for name in RESULTS}
-
-
-def saved_fits(run: Path) -> dict[Path, int]:
-    return {path: path.stat().st_mtime_ns for path in run.glob("fits/*/split_*.npz")}
-
-
-def wait_until(condition, seconds: float = PATIENCE_SECONDS) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
-
-
-class Driver:
-    """One `coinassay run`, in a process group of its own as a shell would start it."""
-
-    def __init__(self, config: Path, run: Path, *options: str) -> None:
-        self.run = run
-        command = [sys.executable, "-m", "coinassay", "run", str(config), "--out", str(run)]
-        self.process = psutil.Popen(
-            [*command, *options],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            process_group=0,
-            # A job that a script puts in the background inherits deafness to Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        )
-
-    @property
-    def alive(self) -> bool:
-        return self.process.poll() is None
-
-    def workers(self) -> list[psutil.Process]:
-        with suppress(psutil.NoSuchProcess):
-            return self.process.children()
-        return []
-
-    def wait_for_fits(self, count: int) -> None:
-        wait_until(lambda: not self.alive or len(saved_fits(self.run)) >= count)
-
-    def output(self) -> str:
-        """Workers hold the pipe too, so this returns only once every one of them is gone."""
-        return self.process.communicate(timeout=PATIENCE_SECONDS)[0]
-
-
-def ctrl_c(driver: Driver, rng: random.Random) -> None:
-    os.killpg(driver.process.pid, signal.SIGINT)
-    driver.output()
-
-
-def kill_driver(driver: Driver, rng: random.Random) -> None:
-    driver.process.kill()
-    driver.output()
-
-
-def kill_worker(driver: Driver, rng: random.Random) -> None:
-    _some_worker(driver, rng).kill()
-
-
-def worker_out_of_memory(driver: Driver, rng: random.Random) -> None:
-    worker = _some_worker(driver, rng)
-    worker.rlimit(psutil.RLIMIT_CORE, (0, 0))
-    worker.rlimit(psutil.RLIMIT_AS, (2**20, 2**20))
-    wait_until(lambda: not driver.alive or not worker.is_running())
-    # A worker that crashes is replaced, and one that reports the lack of memory stops the run.
-    driver.wait_for_fits(len(saved_fits(driver.run)) + 1)
-
-
-def full_disk(driver: Driver, rng: random.Random) -> None:
-    room = rng.randrange(4000)  # bytes of any one file, so that a write fails part of the way
-    driver.process.rlimit(psutil.RLIMIT_FSIZE, (room, room))
-    output = driver.output()
-    assert "Traceback" not in output, output
-
-
-def torn_write(driver: Driver, rng: random.Random) -> Path | None:
-    """A power cut on a disk that ignores fsync: the newest file is cut short, or ends in zeros."""
-    kill_driver(driver, rng)
-    files = [path for path in driver.run.rglob("*.*") if path.is_file() and path.stat().st_size]
-    files = [path for path in files if path.name != "manifest.json"]
-    if not files:
-        return None
-    newest = max(files, key=lambda path: path.stat().st_mtime_ns)
-    content = newest.read_bytes()
-    kept = content[: rng.randrange(len(content))]
-    newest.write_bytes(rng.choice([kept, kept.ljust(len(content), b"\0")]))
-    return newest
-
-
-FAULTS = (ctrl_c, kill_driver, kill_worker, worker_out_of_memory, full_disk, torn_write)
-
-
-def _some_worker(driver: Driver, rng: random.Random) -> psutil.Process:
-    wait_until(lambda: not driver.alive or driver.workers())
-    if not (workers := driver.workers()):
-        raise ProcessLookupError
-    return rng.choice(workers)
-
-
-def torment(config: Path, run: Path, faults, rng: random.Random, workers: int = 2) -> list[str]:
-    """Take one search through `faults` to its end, and return the names of those that struck."""
-    # Below 0 is the start-up, and at FITS come the retraining and the writing of results.
-    moments = sorted(min(rng.randint(-4, FITS + 4), FITS) for _ in faults)
-    finished_fits: dict[Path, int] = {}
-    struck = []
-    driver = Driver(config, run, f"--workers={workers}")
-    try:
-        for fault, moment in zip(faults, moments, strict=True):
-            driver.wait_for_fits(max(moment, len(saved_fits(run)) + 1) if moment > 0 else 0)
-            time.sleep(rng.uniform(0, 0.1 if moment > 0 else 4))
-            torn = None
-            with suppress(ProcessLookupError, psutil.NoSuchProcess):  # it finished first
-                if driver.alive:
-                    torn = fault(driver, rng)
-                    struck.append(fault.__name__)
-            finished_fits = saved_fits(run) | finished_fits
-            if torn:
-                finished_fits.pop(torn, None)
-            if not driver.alive:
-                driver = Driver(config, run, f"--workers={workers}")
-        output = driver.output()
-    finally:
-        if driver.alive:
-            driver.process.kill()
-    assert driver.process.returncode == 0, output
-    assert finished_fits.items() <= saved_fits(run).items(), "a finished fit was repeated"
+def break_searches(config: Path, faults: int, workers: int, rng: random.Random) -> Counter[str]:
+    folder, struck = config.parent, Counter[str]()
+    torment(config, folder / "undisturbed", [], rng, workers=1)
+    while struck.total() < faults:
+        run = Path(tempfile.mkdtemp(dir=folder)) / "run"
+        chosen = sorted(FAULTS, key=lambda fault: struck[fault.__name__])[:FAULTS_PER_SEARCH]
+        rng.shuffle(chosen)
+        names = torment(config, run, chosen, rng, workers)
+        assert results(run) == results(folder / "undisturbed"), f"differs after {names}"
+        struck.update(names)
+        print(f"Identical after {', '.join(names)}", file=sys.stderr)
     return struck
+
+
+def kill_while_writing(
+    start: Callable[[Path], Driver],
+    before: Path | None,
+    check: Callable[[Path, Path], None],
+    kills: int,
+    rng: random.Random,
+) -> int:
+    """Kill a command that changes a copy of `before`, `check` what is left, then let it finish.
+
+    `check` takes the folder and an undisturbed one. Returns how many kills struck.
+    """
+
+    def listing(folder: Path) -> set[Path]:
+        return {path for path in folder.rglob("*") if not path.name.endswith("lock")}
+
+    def writing(folder: Path) -> Driver:
+        if before:
+            shutil.copytree(before, folder)
+        known, driver = listing(folder), start(folder)
+        wait_until(lambda: not driver.alive or listing(folder) != known)
+        return driver
+
+    def contents(folder: Path) -> dict[str, bytes]:
+        files = (*folder.glob("*.parquet"), *folder.glob("verdict.json"))
+        return {path.name: path.read_bytes() for path in files if path.name != "trials.parquet"}
+
+    with tempfile.TemporaryDirectory() as name:
+        whole = Path(name) / "whole" / "out"
+        driver, began = writing(whole), time.monotonic()
+        driver.output()
+        seconds, struck = time.monotonic() - began, 0
+        for number in range(kills):
+            folder = Path(name) / str(number) / "out"
+            driver = writing(folder)
+            time.sleep(seconds * rng.random() ** 2)  # a command spends its last moments on exiting
+            struck += driver.alive
+            if driver.alive:
+                driver.process.kill()
+            driver.output()
+            check(folder, whole)
+            again = start(folder)
+            output = again.output()
+            assert again.process.returncode == 0, output
+            assert contents(folder) == contents(whole)
+    return struck
+
+
+def kill_extensions(config: Path, kills: int, rng: random.Random) -> int:
+    finished = config.parent / "undisturbed"
+    old = gate(finished)
+
+    def one_verdict_stands(folder: Path, whole: Path) -> None:
+        assert gate(folder) in (old, gate(whole))
+
+    def start(folder: Path) -> Driver:
+        return Driver("run", config, folder, "--set=search.trials=8")
+
+    return kill_while_writing(start, finished, one_verdict_stands, kills, rng)
+
+
+def kill_imports(folder: Path, kills: int, rng: random.Random) -> int:
+    candles = generate_market("noise", bars=40_000, coins=30)
+    write_candles(candles[:20_000], folder / "older")
+    write_candles(candles[20_000:], folder / "newer")
+    import_files([folder / "older"], folder / "store")
+
+    def older_bars_stay(store: Path, whole: Path) -> None:
+        assert load_candles(store)[:20_000].digest() == load_candles(folder / "older").digest()
+
+    def start(store: Path) -> Driver:
+        return Driver("data import", folder / "newer", store)
+
+    return kill_while_writing(start, folder / "store", older_bars_stay, kills, rng)
+
+
+def kill_exports(folder: Path, kills: int, rng: random.Random) -> int:
+    write_candles(generate_market("drift", bars=20_000, coins=4), folder / "edge")
+    (folder / "edge.toml").write_text(ACCEPTED_JOB)
+    run = folder / "accepted" / "run"
+    Driver("run", folder / "edge.toml", run).output()
+    judged = load_trader(run).agent.digest()
+
+    def whole_or_unmarked(export: Path, whole: Path) -> None:
+        if (export / "verdict.json").exists():
+            assert load_trader(export).agent.digest() == judged
+
+    def start(export: Path) -> Driver:
+        return Driver("export", run, export)
+
+    return kill_while_writing(start, None, whole_or_unmarked, kills, rng)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--faults", type=int, default=50)
+    parser.add_argument("--faults", type=int, default=50, help="in searches")
+    parser.add_argument("--kills", type=int, default=10, help="of each other command")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng = random.Random(options.seed)
-    struck: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        config = write_job(folder)
-        torment(config, folder / "undisturbed", [], rng, workers=1)
-        searches = 0
-        while struck.total() < options.faults:
-            searches += 1
-            run = folder / f"search_{searches}" / "run"
-            faults = sorted(FAULTS, key=lambda fault: struck[fault.__name__])[:FAULTS_PER_SEARCH]
-            rng.shuffle(faults)
-            names = torment(config, run, faults, rng, options.workers)
-            assert results(run) == results(folder / "undisturbed"), f"differs after {names}"
-            struck.update(names)
-            print(f"Identical after {', '.join(names)}", file=sys.stderr)
+        config = write_job(Path(name))
+        struck = break_searches(config, options.faults, options.workers, rng)
+        struck["killed_extension"] = kill_extensions(config, options.kills, rng)
+        struck["killed_import"] = kill_imports(config.parent, options.kills, rng)
+        struck["killed_export"] = kill_exports(config.parent, options.kills, rng)
     print("| Fault | Times |\n|---|---|")
-    for fault in FAULTS:
-        print(f"| {fault.__name__.replace('_', ' ')} | {struck[fault.__name__]} |")
-    print(f"\nAll {searches} searches ended with the bytes of the undisturbed one.")
+    for fault, times in struck.items():
+        print(f"| {fault.replace('_', ' ')} | {times} |")
+    print("\nNothing was lost, and every command ended with the bytes of an undisturbed one.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 import pytest
 
-from scripts.kill_search import results, write_job
+from tests.faults import results, write_job
 from tests.small_run import run_here
 
 

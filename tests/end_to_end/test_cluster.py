@@ -6,8 +6,8 @@ import pytest
 from coinassay.errors import CoinassayError, InputError
 from coinassay.search.workers import open_workers
 from coinassay.workflows.run import run
-from scripts.kill_search import FITS, results, wait_until
-from scripts.loopback_cluster import LoopbackCluster
+from tests.faults import FITS, results, wait_until
+from tests.loopback_cluster import LoopbackCluster
 from tests.search.stand_ins import MARKET, describe
 
 distributed = pytest.importorskip("distributed")

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from scripts import kill_search as faults
+from tests import faults
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="sets limits on other processes")
 

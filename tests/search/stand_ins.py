@@ -7,22 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from coinassay.envs import Market
+from tests.markets import by_hand
 
-MARKET = Market(
-    open=np.ones((4, 2)),
-    close=np.arange(8.0).reshape(4, 2),
-    tradable=np.ones((4, 2), dtype=bool),
-    halted=np.zeros(4, dtype=bool),
-    features=np.zeros((4, 2, 1), dtype=np.float32),
-)
+MARKET = by_hand(np.arange(8.0).reshape(4, 2))
 
 
 def describe(market):
     print("chatter on standard output")
     return {
         "sum": market.close.sum(),
-        "mapped": isinstance(market.close.base, np.memmap),
+        "mapped": isinstance(market.close, np.memmap),
         "threads": os.environ["OMP_NUM_THREADS"],
         "pid": os.getpid(),
     }

@@ -9,7 +9,7 @@ import pytest
 from coinassay.errors import CoinassayError
 from coinassay.search import pool
 from coinassay.search.workers import IN_FLIGHT, completed, open_workers
-from scripts.kill_search import wait_until
+from tests.faults import wait_until
 from tests.search import stand_ins
 
 

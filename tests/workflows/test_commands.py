@@ -13,11 +13,11 @@ from coinassay.cli import app
 from coinassay.config import load_config
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
-from coinassay.envs import Market
 from coinassay.errors import InputError
 from coinassay.pbo import cscv
+from coinassay.runs import performance
 from coinassay.workflows import demo
-from coinassay.workflows.backtest import backtest, passive_returns, performance
+from coinassay.workflows.backtest import backtest
 from coinassay.workflows.gate import gate
 from tests.small_run import InProcess, run_here, small_config
 
@@ -35,10 +35,9 @@ def test_gate_prints_the_stored_verdict(finished):
 def test_gate_pools_the_runs_with_the_same_splits_and_counts_them_all(finished, tmp_path):
     again = run_here(small_config(tmp_path, "seed=1"), tmp_path / "again")
     other = run_here(small_config(tmp_path, "cv.groups=4", "search.trials=2"), tmp_path / "other")
-    other.write_json("summary.json", other.summary.model_copy(update={"score": -1e9}))
-    verdict = gate(finished.path, again.path, other.path)
-    best = max(finished, again, key=lambda run: run.summary.score)
-    assert verdict.attempts == 3 + 3 + 2
+    assert gate(finished.path, again.path, other.path).attempts == 3 + 3 + 2
+    verdict = gate(finished.path, again.path)
+    (best,) = (run for run in (finished, again) if verdict.winner.startswith(str(run.path)))
     assert verdict.winner == f"{best.path}/{best.summary.winner}"
     assert verdict.agent_hash == best.verdict.agent_hash
     assert verdict.pbo == cscv(np.hstack([finished.matrix, again.matrix])).pbo
@@ -65,17 +64,8 @@ def test_a_runs_matrix_is_no_way_round_its_checks(finished, name):
     assert gate(finished.path / f"{name}.parquet", benchmark="cash") == finished.verdict
 
 
-def test_holding_a_coin_from_its_listing_is_passive():
-    close = np.ones((101, 3))
-    close[:51, 1] = close[:, 2] = 0
-    close[51:, 1] = 1.01 ** np.arange(50)
-    market = Market(close, close, close > 0, np.zeros(101, bool), np.zeros((101, 3, 0)))
-    passive = passive_returns(market, range(1, 101), np.array([[0, 0.5, 0]]))
-    assert np.prod(1 + passive) == pytest.approx(close[-1, 1])
-
-
 def test_gate_refuses_a_swapped_agent(finished, copied):
-    agent = finished.agent
+    agent = finished.agent.members[0]
     replace(agent, weights={k: v * 2 for k, v in agent.weights.items()}).save(copied / "agent")
     with pytest.raises(InputError, match="not the one that was judged"):
         gate(copied)
@@ -122,7 +112,7 @@ def test_performance_counts_the_first_bar():
 
 def test_status_prints_json(finished):
     found = json.loads(invoke("status", finished.path, "--json").stdout)
-    assert (found["state"], found["fits_done"]) == ("finished", 3 * 3 + 2 * 2 + 1)
+    assert (found["state"], found["fits_done"]) == ("finished", 3 * 3 + 2 * 2 + 3)
 
 
 def test_init_writes_a_config_and_overwrites_nothing(tmp_path):

@@ -1,12 +1,19 @@
 import errno
 import json
 import shutil
+from itertools import count
 
+import optuna
+import pandas as pd
 import pytest
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from coinassay.errors import CoinassayError, InputError
 from coinassay.runs import Fit, FitKey, Run, claim, overlapping_siblings
+from coinassay.search.journal import write_journal
+from coinassay.workflows.gate import gate
 from coinassay.workflows.status import seconds_per_fit, status
+from tests.faults import killed_at
 from tests.small_run import InProcess, contents, run_here, small_candles, small_config
 
 RESULTS = ("matrix.parquet", "matrix_calendar.parquet", "verdict.json", "summary.json")
@@ -32,7 +39,7 @@ def test_only_damaged_fits_are_repeated(finished, copied):
     emptied.path(copied).write_bytes(b"")
     for name in ("proposals.json", "matrix.parquet", "verdict.json", "agent/agent.json"):
         (copied / name).write_bytes(b"[{")
-    (weights,) = copied.glob("fits/*/agent/weights.safetensors")
+    weights = min(copied.glob("fits/*/agent_*/weights.safetensors"))
     weights.write_bytes(weights.read_bytes()[:-8] + bytes(8))
     workers = InProcess()
     run_here(finished.config, copied, workers)
@@ -66,7 +73,7 @@ def test_a_full_disk_loses_only_the_fit_being_written(finished, tmp_path, monkey
         run_here(finished.config, tmp_path, progress=fill_the_disk)
     workers = InProcess()
     run_here(finished.config, tmp_path, workers)
-    assert len(workers.tasks) == finished.manifest.planned_fits - 4
+    assert len(workers.tasks) == 9 + 4 + 3 - 4
     assert results(tmp_path) == results(finished.path)
 
 
@@ -78,32 +85,82 @@ def test_extending_a_run_equals_the_longer_run(tmp_path, sampler):
     longer, workers = small_config(tmp_path, *common, "search.trials=6"), InProcess()
     run_here(longer, tmp_path / "extended", workers)
     run_here(longer, tmp_path / "straight")
-    assert results(tmp_path / "extended") == results(tmp_path / "straight")
+    assert results(tmp_path / "extended")[:2] == results(tmp_path / "straight")[:2]
+    assert Run.open(tmp_path / "extended").evidence().extensions == 1
     keys = [task.key for task in workers.tasks if hasattr(task, "key")]
     assert [key.trial for key in keys if not key.repeat] == [3, 4, 5]
 
 
-def test_an_extension_withdraws_the_old_verdict_at_once(copied, tmp_path):
+def test_the_old_result_stands_through_an_extension_that_is_given_up(finished, copied, tmp_path):
     def interrupt(done, planned):
-        raise KeyboardInterrupt
+        if done == 12:
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         run_here(small_config(tmp_path, "search.trials=5"), copied, progress=interrupt)
-    assert str(status(copied)).startswith("Stopped: 9 of 20 fits.")
-    with pytest.raises(InputError, match="unfinished"):
-        Run.open(copied).evidence()
+    assert str(status(copied)).startswith("Stopped: 12 of 22 fits.")
+    assert gate(copied) == finished.verdict
+    workers = InProcess()
+    run_here(small_config(tmp_path), copied, workers)
+    assert (workers.tasks, status(copied).state) == ([], "finished")
+    assert results(copied) == results(finished.path)
 
 
-def test_more_trials_and_fewer_seeds_withdraw_the_old_results(tmp_path):
-    def config(trials, seeds):
-        counts = (f"search.trials={trials}", f"search.seeds={seeds}")
-        return small_config(tmp_path, "cv.method=walk_forward", *counts)
+def test_an_extension_killed_at_any_write_leaves_one_whole_verdict(tmp_path):
+    quick = ("cv.method=walk_forward", "search.seeds=0", "verdict.blocks=4")
+    old = run_here(small_config(tmp_path, *quick, "search.trials=1"), tmp_path / "old")
+    longer, attempts = small_config(tmp_path, *quick, "search.trials=2"), []
+    for step in count():
+        folder = shutil.copytree(old.path, tmp_path / str(step) / "run")
+        with killed_at(step) as struck:
+            run_here(longer, folder)
+        attempts.append(gate(folder).attempts)
+        if not struck:
+            break
+    assert attempts == sorted(attempts)
+    assert min(attempts.count(1), attempts.count(2)) > 10
+    halfway = run_here(longer, tmp_path / str(step - 5) / "run")
+    assert results(halfway.path) == results(folder)
 
-    first = run_here(config(2, 1), tmp_path / "run")
-    with claim(first.path, first.manifest.model_copy(update={"config": config(3, 0)})) as second:
-        assert second.manifest.planned_fits == first.manifest.planned_fits
-        assert not second.finished
-        assert not list(second.path.glob("matrix*"))
+
+def test_an_extension_keeps_the_notes_in_the_journal(copied, tmp_path):
+    def study():
+        storage = JournalStorage(JournalFileBackend(str(copied / "study.journal")))
+        return optuna.load_study(study_name="coinassay", storage=storage)
+
+    write_journal(Run.open(copied))
+    study().set_user_attr("note", "try a lower fee")
+    write_journal(run_here(small_config(tmp_path, "search.trials=4"), copied))
+    assert (study().user_attrs, len(study().trials)) == ({"note": "try a lower fee"}, 4)
+
+
+def edit_fee(folder):
+    manifest = folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"fee": 0.003', '"fee": 0.005'))
+
+
+def resave(change):
+    def tamper(folder):
+        change(pd.read_parquet(folder / "backtest.parquet")).to_parquet(folder / "backtest.parquet")
+
+    return tamper
+
+
+@pytest.mark.parametrize(
+    "tamper",
+    [edit_fee, resave(lambda table: table * 2), resave(lambda table: table.add_prefix("my_"))],
+)
+def test_gate_refuses_results_that_changed_after_the_verdict(copied, tamper):
+    tamper(copied)
+    with pytest.raises(InputError, match="has changed since the verdict"):
+        gate(copied)
+
+
+def test_fits_are_never_counted_under_an_edited_manifest(copied, tmp_path):
+    edit_fee(copied)
+    workers = InProcess()
+    run_here(small_config(tmp_path, "market.fee=0.005"), copied, workers)
+    assert len(workers.tasks) == 16
 
 
 @pytest.mark.parametrize(
@@ -152,7 +209,7 @@ def test_a_folder_of_other_files_is_left_alone(finished, tmp_path, name):
 
 
 def test_a_newer_format_is_refused(finished, copied):
-    (copied / "manifest.json").write_text(json.dumps({"format_version": 2}))
+    (copied / "manifest.json").write_text(json.dumps({"format_version": 3}))
     for use in (status, lambda folder: run_here(finished.config, folder)):
         with pytest.raises(InputError, match="newer coinassay"):
             use(copied)
@@ -166,7 +223,7 @@ def test_a_second_run_is_refused_while_status_still_answers(finished, copied):
         found = status(copied)
         with pytest.raises(InputError, match="Another `coinassay run`"):
             run_here(finished.config, copied)
-    assert (found.state, found.fits_done, found.fits_planned) == ("running", 6, 14)
+    assert (found.state, found.fits_done, found.fits_planned) == ("running", 6, 16)
     assert status(copied).state == "stopped"
 
 
@@ -183,7 +240,7 @@ def test_siblings_are_those_with_overlapping_training_data(finished, copied, tmp
 
     sibling("later", train_rows=(900, 1000))
     sibling("other coins", symbols=("BTCUSDT",))
-    sibling("newer", format_version=2)
+    sibling("newer", format_version=3)
     sibling("an overlap", train_rows=(899, 1000))
     assert overlapping_siblings(Run.open(copied)) == [tmp_path / "an overlap"]
     run_here(finished.config, copied)

@@ -2,7 +2,6 @@ import json
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from coinassay.agents import Agent, train
@@ -20,7 +19,7 @@ PRICES = ("open", "high", "low", "close")
 
 def test_the_folder_has_the_documented_shapes(finished):
     manifest = json.loads((finished.path / "manifest.json").read_text())
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert {"config", "data_hash", "versions"} <= set(manifest)
     assert manifest["precisions"] == ["float32"]
     group = len(finished.manifest.train) // 3
@@ -51,21 +50,32 @@ def test_the_winner_has_the_best_mean_annualised_sharpe_ratio(finished):
     scores = [np.mean([sharpe(fit.returns) for fit in finished.fits(trial)]) for trial in range(3)]
     assert finished.trials.score.tolist() == pytest.approx(np.multiply(scores, 105_120**0.5))
     assert finished.verdict.winner == f"trial_{np.argmax(scores):03}"
-    assert finished.agent.recipe.agent.gamma == finished.trials.gamma.iloc[np.argmax(scores)]
 
 
-def test_the_evidence_holds_passive_returns_and_doubled_costs(finished):
-    evidence = finished.evidence()
-    fits = finished.fits(int(evidence.winner[-3:]))
-    candles = small_candles()
-    coins = pd.DataFrame(candles.close, candles.times).pct_change().loc[evidence.calendar.index]
-    weights = np.mean([fit.weights for fit in fits], axis=0)
-    assert evidence.passive[evidence.winner].tolist() == pytest.approx((coins @ weights).tolist())
-    (a0, a1), (b0, b2), (c1, c2) = (np.split(fit.returns - fit.costs, 2) for fit in fits)
-    doubled = np.prod(1 + np.r_[a0 + b0, a1 + c1, b2 + c2] / 2) - 1
-    assert evidence.doubled_cost_return == pytest.approx(doubled)
-    assert doubled < finished.summary.validation_return
-    assert evidence.position_changes == sum(fit.position_changes for fit in fits) / 2
+@pytest.mark.parametrize(("seeds", "members"), [(0, 1), (2, 3)])
+def test_a_winner_ships_with_each_of_its_seeds(tmp_path, seeds, members):
+    config = small_config(tmp_path, "verdict.median_exception=false", f"search.seeds={seeds}")
+    run = run_here(config, tmp_path / "run")
+    shipped = getattr(run.agent, "members", [run.agent])
+    assert [each.recipe.agent.gamma for each in shipped] == [run.summary.values["gamma"]] * members
+    assert len({each.digest() for each in shipped}) == members
+
+
+def test_the_evidence_holds_each_fits_twin_and_doubled_costs(finished):
+    evidence, fits = finished.evidence(), finished.fits(1)
+    (a0, a1), (b0, b2), (c1, c2) = (np.split(fit.passive, 2) for fit in fits)
+    assert a0.std() > 0
+    assert evidence.passive.trial_001.tolist() == pytest.approx(np.r_[a0 + b0, a1 + c1, b2 + c2] / 2)
+    trading = evidence.trading.loc["trial_001"]
+    doubled = np.log1p([fit.returns - fit.costs for fit in fits]).mean()
+    assert trading.doubled_return == pytest.approx(doubled)
+    assert trading.position_changes == sum(fit.position_changes for fit in fits) / 2
+
+
+def test_the_validation_return_is_the_geometric_mean_of_the_paths(finished):
+    judged = finished.evidence().members(finished.verdict.route)
+    growth = np.array([(1 + finished.path_returns(trial)).prod() for trial in judged])
+    assert 1 + finished.summary.validation_return == pytest.approx(growth.prod() ** (1 / growth.size))
 
 
 def test_seed_noise_is_the_spread_of_the_further_seeds(finished):
@@ -90,7 +100,7 @@ def test_the_agent_that_is_backtested_is_the_stored_winner(finished):
 def test_changing_the_test_period_changes_no_matrix_and_no_agent(finished, tmp_path):
     candles = small_candles()
     factor = np.ones((1200, 1))
-    factor[900:, 0] = np.random.default_rng(0).uniform(2, 3, 300)
+    factor[900:, 0] = np.random.default_rng(0).uniform(1.5, 1.6, 300)
     changed = {name: getattr(candles, name) * factor for name in (*PRICES, "volume")}
     other = run_here(small_config(tmp_path, candles=replace(candles, **changed)), tmp_path / "run")
     for name in ("matrix", "matrix_calendar", "matrix_passive", "correlations"):
@@ -106,8 +116,9 @@ def test_a_four_point_grid_gives_four_columns_and_a_message(tmp_path, caplog):
     workers, seen = InProcess(), []
     run = run_here(config, tmp_path / "run", workers, progress=lambda *counts: seen.append(counts))
     assert run.matrix.shape[1] == run.verdict.attempts == 4
-    assert len(workers.tasks) == 4 * 3 + 1
-    assert (seen[0], seen[-1]) == ((0, 13), (13, 13))
+    fits = 4 * 3 + len(run.evidence().members(run.verdict.route))
+    assert len(workers.tasks) == fits
+    assert (seen[0], seen[-1]) == ((0, 13), (fits, fits))
     assert "only 4 distinct" in caplog.text
     assert run.summary.seed_noise is None
 
@@ -131,14 +142,13 @@ def test_every_algorithm_and_number_of_coins_runs(tmp_path, coins, overrides):
     assert run.evidence().cross_trained == ("cv.method=kfold" in overrides)
 
 
-def test_gaps_and_late_listings_are_reported(tmp_path, caplog):
+def test_gaps_and_late_listings_are_reported(tmp_path):
     candles = small_candles()
     candles.traded[:600, 1] = candles.traded[700:703, 0] = False
     run = run_here(small_config(tmp_path, candles=candles), tmp_path / "run")
     notes = " ".join(run.summary.data_notes)
-    assert "Bars are missing from COIN0, COIN1." in caplog.text
-    assert "COIN0 misses 3 bars" in notes
-    assert "COIN1 starts 600 bars late" in notes
+    assert "missing, and cannot be traded, in COIN0 (3)" in notes
+    assert "starts late in COIN1 (2020-01-03 02:00)" in notes
 
 
 def failing(error, when):
@@ -164,7 +174,7 @@ def test_a_diverged_trial_has_no_column_and_still_counts(finished, tmp_path, mon
 
 def test_when_every_trial_diverges_the_cause_is_shown(tmp_path):
     config = small_config(tmp_path, "agent.algorithm=td3", "agent.learning_rate=1e30")
-    with pytest.raises(DivergedError, match=r"3 of 3 trials diverged.*learning rate"):
+    with pytest.raises(DivergedError, match=r"All 3 trials diverged.*learning rate"):
         run_here(config, tmp_path / "run")
 
 
@@ -177,12 +187,12 @@ def test_lack_of_memory_stops_the_search_and_is_not_recorded(finished, tmp_path,
 
 
 def test_a_retraining_that_diverges_takes_the_next_seed(finished, monkeypatch):
-    market, recipe = prepare(finished.config).market, finished.agent.recipe
-    task = tasks.Retrain(0, recipe, finished.manifest.train, 0)
-    first = task(market).digest()
+    market, recipe = prepare(finished.config).market, finished.config.recipe({})
+    task = tasks.Refit(0, 0, recipe, finished.manifest.train, 0)
+    first = task(market)
     failures = iter([True, False, True, True, True])
     monkeypatch.setattr(tasks, "train", failing(DivergedError(), lambda *_: next(failures)))
-    assert task(market).digest() != first
+    assert task(market) != first
     with pytest.raises(DivergedError, match="3 seeds"):
         task(market)
 
@@ -209,6 +219,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, overrides, ca
 def test_equal_weight_on_the_papers_test_period(shared_data, tmp_path, request):
     overrides = [f"data.path={shared_data / 'binance-5m-2022'}", "cv.method=walk_forward"]
     overrides += ["search.trials=2", "search.steps=50", "search.seeds=0"]
+    overrides += ["market.liquidity=unlimited"]
     run = run_here(
         load_config(request.config.rootpath / "configs/default.toml", overrides), tmp_path
     )

@@ -47,11 +47,14 @@ class Config(Settings):
     def _check_space(self) -> Self:
         if self.market.perpetual and self.data.funding is None:
             raise InputError("Perpetuals pay funding. Set data.funding to a store of its rates.")
+        # Frozen for everyone else: this is still its construction.
+        names_weights = self.strategy and self.strategy.kind in ("function", "class")
+        if names_weights and "decision_bars" not in self.market.model_fields_set:
+            vars(self)["market"] = self.market.model_copy(update={"decision_bars": 1})
         self.recipe({})
         space = {name: self._checked(name, each) for name, each in self.search.space.items()}
         if self.search.steps is not None:
             space.pop(self._steps_name, None)
-        # Frozen for everyone else: this is still its construction.
         vars(self)["search"] = self.search.with_space(space)
         if len({(recipe.fitted, recipe.kind == "agent") for recipe in self.corners()}) > 1:
             raise InputError("Rules and fitted strategies need a run each. Split the space.")
@@ -138,8 +141,8 @@ class Config(Settings):
         model = getattr(self, section, None)
         if isinstance(model, Settings) and key in type(model).model_fields:
             raise InputError(
-                f"{name} cannot be searched: the data, the costs and the verdict's settings are the "
-                "test, and not part of a strategy. Set it once, or make a run for each value."
+                f"{name} cannot be searched: the data, the costs and the verdict's settings are "
+                "the test, and not part of a strategy. Set it once, or make a run for each value."
             )
         close = get_close_matches(name.lower(), _SEARCHABLE, n=1, cutoff=0.7)
         hint = f"Did you mean {close[0]}?" if close else "`coinassay init` lists the settings."

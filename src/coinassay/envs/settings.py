@@ -44,7 +44,8 @@ class MarketSettings(Settings):
     action: Literal["changes", "weights"] = "changes"
     """Whether an action buys or sells part of a coin (the paper) or names its target weight."""
     decision_bars: int = Field(default=2, ge=1, le=100_000)
-    """The agent acts on every n-th bar. Returns are recorded on every bar."""
+    """A strategy acts on every n-th bar. Unset, the built-in agent's search chooses it, and a
+    function or class acts on every bar. Returns are recorded on every bar."""
     max_weight: float | None = Field(default=None, gt=0, le=125)
     """No buy takes a coin above this share of the equity. By default, twice an equal share."""
     trade_size: float | None = Field(default=None, gt=0, le=125)

@@ -47,7 +47,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def claim(folder: Path, manifest: Manifest) -> Iterator[Run]:
-    """Start, resume or extend the run in `folder`. Any result that it has stands until `publish`."""
+    """Start, resume or extend the run in `folder`. Its result stands until `publish`."""
     _check_usable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):

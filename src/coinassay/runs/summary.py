@@ -102,9 +102,9 @@ class ForwardRecord(_Record):
 
     def __str__(self) -> str:
         record = (
-            f"Since {self.start:%Y-%m-%d} it made {self.forward_return:+z.1%} in {self.bars:,} bars, "
-            f"with a lead of {self.lead:+z.1%} over passive holding. Validation promised "
-            f"{self.promised_lead:+z.1%}, and the limit is {self.lowest_lead:+z.1%}."
+            f"Since {self.start:%Y-%m-%d} it made {self.forward_return:+z.1%} in {self.bars:,} "
+            f"bars, with a lead of {self.lead:+z.1%} over passive holding. Validation "
+            f"promised {self.promised_lead:+z.1%}, and the limit is {self.lowest_lead:+z.1%}."
         )
         if self.withdrawn:
             return f"Withdrawn: it fell significantly short of its validation. {record}"
