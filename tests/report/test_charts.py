@@ -5,10 +5,9 @@ import pytest
 
 from coinassay.cv import CombinatorialPurgedCV, WalkForward
 from coinassay.pbo import cscv
-from coinassay.report.charts.inputs import split_parts
-from coinassay.report.charts.overfitting import logit_distributions
-from coinassay.report.charts.returns import cumulative_returns, holdings, trading
-from coinassay.report.charts.style import days, styled, svg, thinned
+from coinassay.report.curves import cumulative_returns, holdings, trading
+from coinassay.report.figures import logit_distributions, split_parts
+from coinassay.report.style import days, styled, svg, thinned
 
 TIMES = pd.date_range("2022-05-01", periods=72, freq="h", tz="UTC")
 

@@ -10,7 +10,7 @@ import pytest
 
 from coinassay.config import parse_config
 from coinassay.errors import InputError
-from coinassay.report.markup import Page
+from coinassay.report.page import Page
 from coinassay.runs import Run
 from coinassay.workflows.gate import gate
 from coinassay.workflows.report import page, report

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from coinassay.report.charts.inputs import correlations
-from coinassay.report.saving import csv_text, latex_text, markdown_text, save_figure, save_table
+from coinassay.report.figures import correlations
+from coinassay.report.page import save_figure, save_table
+from coinassay.report.tables import csv_text, latex_text, markdown_text
 
 TABLE = pd.DataFrame(
     {"Return": [-1 / 3, np.nan], "Note": ["50% & <b>", "a|b\n$x$"]},

@@ -23,7 +23,7 @@ def report(
     ] = True,
 ) -> None:
     """Write one self-contained HTML page about a run, or about several judged together."""
-    from coinassay.report.markup import files_folder
+    from coinassay.report.page import files_folder
     from coinassay.workflows.report import report
 
     path = report(*runs, out=out, files=files)

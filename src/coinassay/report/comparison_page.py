@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from coinassay.pbo import Overfitting, Verdict, cscv
-from coinassay.report.charts.overfitting import logit_distributions
-from coinassay.report.charts.returns import cumulative_returns
-from coinassay.report.markup import Page, Table
+from coinassay.report.curves import cumulative_returns
+from coinassay.report.figures import logit_distributions
+from coinassay.report.page import Page, Table
 from coinassay.report.results import (
     RATIO,
     RETURN,

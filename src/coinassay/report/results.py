@@ -11,7 +11,7 @@ from coinassay import metrics
 from coinassay.config import Config
 from coinassay.data import timeframe_name
 from coinassay.pbo import Verdict
-from coinassay.report.markup import Table, count_of
+from coinassay.report.page import Table, count_of
 from coinassay.runs import Manifest, Run
 
 METHODS = {"cpcv": "CPCV", "kfold": "k-fold", "walk_forward": "walk-forward"}

@@ -4,9 +4,10 @@ import pandas as pd
 
 from coinassay import metrics
 from coinassay.pbo import cscv, pbo_by_trials
-from coinassay.report.charts import inputs, overfitting, returns, trials
+from coinassay.report import curves
+from coinassay.report import figures as draw
 from coinassay.report.influence import SIGNIFICANCE, influence, levels
-from coinassay.report.markup import Page, Table
+from coinassay.report.page import Page, Table
 from coinassay.report.results import (
     RATIO,
     SHARE,
@@ -58,7 +59,7 @@ def _inputs(run: Run) -> _Section:
     kept = run.agent.scaler.names  # also refuses an agent other than the one that was judged
     correlations = run.correlations
     used = {name for name in correlations.index if name in kept or f"leader_{name}" in kept}
-    figures = {"correlations": inputs.correlations(correlations, used)} if len(correlations) else {}
+    figures = {"correlations": draw.correlations(correlations, used)} if len(correlations) else {}
     tables = {
         "correlations": Table(
             correlations.rename_axis("Feature"), dict.fromkeys(correlations, RATIO)
@@ -87,10 +88,10 @@ def _selection(run: Run) -> _Section:
         del matrix
     calendar = results["Calendar"]
     figures = {
-        "logits": overfitting.logit_distributions(results),
-        "degradation": overfitting.degradation(calendar, periods_per_year),
-        "dominance": overfitting.dominance(calendar, periods_per_year),
-        "pbo_by_trials": overfitting.pbo_history(histories, settings.alpha),
+        "logits": draw.logit_distributions(results),
+        "degradation": draw.degradation(calendar, periods_per_year),
+        "dominance": draw.dominance(calendar, periods_per_year),
+        "pbo_by_trials": draw.pbo_history(histories, settings.alpha),
     }
     history = Table(pd.DataFrame(histories).rename_axis("Trials"), dict.fromkeys(histories, SHARE))
     return figures, {"pbo_by_trials": history}, {"cscv": calendar}
@@ -110,8 +111,8 @@ def _validation(run: Run) -> _Section:
     )
     drawn = {name: compounded(paths[name]) for name in paths.columns[:DRAWN_PATHS]}
     figures = {
-        **({"splits": inputs.splits(manifest)} if manifest.fitted else {}),
-        "paths": returns.cumulative_returns(drawn, {"Passive": compounded(passive[winner])}),
+        **({"splits": draw.splits(manifest)} if manifest.fitted else {}),
+        "paths": curves.cumulative_returns(drawn, {"Passive": compounded(passive[winner])}),
     }
     facts = {
         "splitter": run.config.cv.splitter(manifest.purge_bars, manifest.embargo_bars),
@@ -128,10 +129,10 @@ def _trials(run: Run) -> _Section:
     varied = {name: levels(scored[name]) for name in space if scored[name].nunique() > 1}
     effects = influence(scored.score, varied)
     figures = {
-        "scores_by_cost": trials.scores_by_cost(scored, run.summary.winner),
+        "scores_by_cost": draw.scores_by_cost(scored, run.summary.winner),
     }
     if varied:
-        figures["scores_by_setting"] = trials.scores_by_setting(
+        figures["scores_by_setting"] = draw.scores_by_setting(
             scored.score, {name: varied[name] for name in effects.index}
         )
     ranked = every.sort_values("score", ascending=False, kind="stable")
@@ -154,15 +155,15 @@ def _test(run: Run) -> _Section:
     gains = {name: compounded(column) for name, column in test.items()}
     losses = dict(pd.DataFrame(metrics.drawdown(test), test.index, test.columns).items())
     figures = {
-        "test_returns": returns.cumulative_returns({"Agent": gains.pop("Agent")}, gains),
-        "drawdown": returns.drawdowns({"Agent": losses.pop("Agent")}, losses),
+        "test_returns": curves.cumulative_returns({"Agent": gains.pop("Agent")}, gains),
+        "drawdown": curves.drawdowns({"Agent": losses.pop("Agent")}, losses),
     }
     if ledger.turnover.any():
         weights = ledger.filter(regex="^weight:").rename(
             columns=lambda name: name.partition(":")[2]
         )
-        figures["holdings"] = returns.holdings(weights)
+        figures["holdings"] = curves.holdings(weights)
         fees = ledger.fees / run.config.market.initial_cash
-        figures["trading"] = returns.trading(ledger.turnover, fees)
+        figures["trading"] = curves.trading(ledger.turnover, fees)
     table = performance_table(test, run.manifest.periods_per_year, "Portfolio")
     return figures, {"test": table}, {"fees": ledger.fees.sum()}

@@ -6,7 +6,7 @@ from pathlib import Path
 from coinassay.errors import InputError
 from coinassay.pbo import judge, pool
 from coinassay.report.comparison_page import comparison_page
-from coinassay.report.markup import Page
+from coinassay.report.page import Page
 from coinassay.report.run_page import run_page
 from coinassay.runs import Run
 from coinassay.runs.folder import REPORT

@@ -77,7 +77,7 @@ def read_config(source: Config | str | Path, overrides: Iterable[str] = ()) -> C
 
 
 def _publish(run: Run) -> Run:
-    from coinassay.report.markup import files_folder  # matplotlib would delay the first fit
+    from coinassay.report.page import files_folder  # matplotlib would delay the first fit
     from coinassay.workflows.report import report
 
     write_journal(run)

@@ -7,11 +7,11 @@ import pandas as pd
 
 from coinassay import metrics
 from coinassay.files import atomic_write
+from coinassay.report.page import save_figure
 from coinassay.report.paper.figures import paper_figures
 from coinassay.report.paper.published import OUTCOMES
 from coinassay.report.paper.results import Results
 from coinassay.report.paper.tables import Table, paper_tables
-from coinassay.report.saving import save_figure
 
 PAGE = "results.md"
 TABLES = "tables"

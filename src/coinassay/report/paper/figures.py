@@ -6,13 +6,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from coinassay.pbo import cscv
-from coinassay.report.charts.inputs import correlations, splits, timeline
-from coinassay.report.charts.overfitting import logit_distributions
-from coinassay.report.charts.returns import cumulative_returns
-from coinassay.report.charts.style import GREY, styled
+from coinassay.report.curves import cumulative_returns
+from coinassay.report.figures import correlations, logit_distributions, splits, timeline
 from coinassay.report.paper.published import EQUAL_WEIGHT, INDEX, KEPT_FEATURES, OUTCOMES
 from coinassay.report.paper.results import Results
 from coinassay.report.paper.tables import RULE_NOTE
+from coinassay.report.style import GREY, styled
 
 METHODS = ("PPO WF", "PPO KCV", "PPO")
 ALGORITHMS = ("PPO", "TD3", "SAC")

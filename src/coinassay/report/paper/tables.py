@@ -9,10 +9,11 @@ import pandas as pd
 
 from coinassay import metrics
 from coinassay.config import Interval
+from coinassay.report.page import save_table
 from coinassay.report.paper import published
 from coinassay.report.paper.published import HYPERPARAMETERS, INDEX, OUTCOMES, SELECTED
 from coinassay.report.paper.results import Results, Scale
-from coinassay.report.saving import markdown_text, save_table
+from coinassay.report.tables import markdown_text
 
 RULE_NOTE = "The rule's threshold was chosen from the test period, so its results look ahead."
 

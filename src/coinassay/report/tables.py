@@ -1,22 +1,16 @@
-"""Figures and tables as files for publication. In every format, a name stays text."""
+"""Tables as text, for pages and for publication. In every format, a name stays text."""
 
 import csv
 import re
 from collections.abc import Mapping
-from io import BytesIO
+from dataclasses import dataclass, field
 from numbers import Number
-from pathlib import Path
 
 import pandas as pd
-from matplotlib.figure import Figure
-
-from coinassay.files import atomic_write
-from coinassay.report.charts.style import styled, svg
 
 Formats = Mapping[str, str]
 """A format specification, such as "+.2%", for some of a table's columns."""
 
-_UNDATED = {"pdf": {"CreationDate": None}, "png": {}}
 _NUMBER = re.compile(r"[-+−]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?%?")
 _FORMULA = re.compile(r"\s*[-+=@＋－＝＠]|[\t\r]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
@@ -29,31 +23,23 @@ _LATEX = str.maketrans(
 )
 
 
-def save_figure(figure: Figure, stem: Path) -> list[Path]:
-    """Write `stem` as SVG, PDF and PNG, each the same bytes every time."""
-    paths = [_write(stem, "svg", svg(figure).encode())]
-    engine = figure.get_layout_engine()
-    with styled():
-        figure.set_layout_engine(None)  # the layout stands, and takes longer than the drawing
-        try:
-            for kind, metadata in _UNDATED.items():
-                content = BytesIO()
-                figure.savefig(content, format=kind, metadata=metadata)
-                paths.append(_write(stem, kind, content.getvalue()))
-        finally:
-            figure.set_layout_engine(engine)
-    return paths
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A frame whose index is its first column, and how its numbers are shown."""
+
+    frame: pd.DataFrame
+    formats: Formats = field(default_factory=dict)
 
 
-def save_table(
-    table: pd.DataFrame, stem: Path, formats: Formats | None = None, caption: str = ""
-) -> list[Path]:
-    """Write `stem` as CSV, Markdown and LaTeX. The index is the first column."""
-    return [
-        _write(stem, "csv", csv_text(table).encode("utf-8-sig")),  # the mark is for Excel
-        _write(stem, "md", markdown_text(table, formats, caption).encode()),
-        _write(stem, "tex", latex_text(table, formats, caption).encode()),
-    ]
+def table_files(
+    table: pd.DataFrame, formats: Formats | None = None, caption: str = ""
+) -> dict[str, bytes]:
+    """The table as CSV, Markdown and LaTeX, by suffix. The index is the first column."""
+    return {
+        "csv": csv_text(table).encode("utf-8-sig"),  # the mark is for Excel
+        "md": markdown_text(table, formats, caption).encode(),
+        "tex": latex_text(table, formats, caption).encode(),
+    }
 
 
 def csv_text(table: pd.DataFrame) -> str:
@@ -127,10 +113,3 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
-
-
-def _write(stem: Path, kind: str, content: bytes) -> Path:
-    path = stem.with_name(f"{stem.name}.{kind}")
-    with atomic_write(path) as file:
-        file.write(content)
-    return path

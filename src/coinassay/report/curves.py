@@ -11,7 +11,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from coinassay.report.charts.style import (
+from coinassay.report.style import (
     BLUE,
     COLOURS,
     GREY,

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,8 @@ from matplotlib.figure import Figure
 
 from coinassay.data.naming import time_name
 from coinassay.files import atomic_write
-from coinassay.report.charts.style import svg
-from coinassay.report.saving import Formats, cells, save_figure, save_table
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    """A frame whose index is its first column, and how its numbers are shown."""
-
-    frame: pd.DataFrame
-    formats: Formats = field(default_factory=dict)
+from coinassay.report.style import figure_files, svg
+from coinassay.report.tables import Formats, Table, cells, table_files
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,3 +69,23 @@ def image_source(figure: Figure) -> str:
 
 def count_of(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def save_figure(figure: Figure, stem: Path) -> list[Path]:
+    """Write `stem` as SVG, PDF and PNG."""
+    return _save(figure_files(figure), stem)
+
+
+def save_table(
+    table: pd.DataFrame, stem: Path, formats: Formats | None = None, caption: str = ""
+) -> list[Path]:
+    """Write `stem` as CSV, Markdown and LaTeX."""
+    return _save(table_files(table, formats, caption), stem)
+
+
+def _save(files: Mapping[str, bytes], stem: Path) -> list[Path]:
+    paths = {stem.with_name(f"{stem.name}.{kind}"): content for kind, content in files.items()}
+    for path, content in paths.items():
+        with atomic_write(path) as file:
+            file.write(content)
+    return list(paths)

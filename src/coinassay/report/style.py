@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC
-from io import StringIO
+from io import BytesIO, StringIO
 
 import numpy as np
 import pandas as pd
@@ -69,6 +69,21 @@ def svg(figure: Figure) -> str:
     text = StringIO()
     figure.savefig(text, format="svg", metadata={"Date": None})
     return text.getvalue()
+
+
+@styled()
+def figure_files(figure: Figure) -> dict[str, bytes]:
+    """The figure as SVG, PDF and PNG, by suffix, each the same bytes every time."""
+    files, engine = {"svg": svg(figure).encode()}, figure.get_layout_engine()
+    figure.set_layout_engine(None)  # the layout stands, and takes longer than the drawing
+    try:
+        for kind, metadata in {"pdf": {"CreationDate": None}, "png": {}}.items():
+            content = BytesIO()
+            figure.savefig(content, format=kind, metadata=metadata)
+            files[kind] = content.getvalue()
+    finally:
+        figure.set_layout_engine(engine)
+    return files
 
 
 class _NotebookFigure(Figure):

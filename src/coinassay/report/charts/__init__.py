@@ -1,1 +1,0 @@
-"""Figures. Each function takes plain results and returns a matplotlib `Figure`."""
