@@ -37,18 +37,13 @@ def reproduce(
     ] = None,
     overrides: Overrides = None,
     workers: Workers = None,
-    estimate: Annotated[bool, typer.Option("--estimate", help="State the cost, and stop.")] = False,
 ) -> None:
     """Run the five studies of Gort et al., and write their tables and figures. It resumes."""
     from coinassay.cli.display import watching
 
     with watching() as progress:
-        from coinassay.workflows.reproduce import estimate_cost, reproduce
+        from coinassay.workflows.reproduce import PAGE, reproduce
 
-        if estimate:
-            cost = estimate_cost(data, out, scale, overrides=overrides or (), workers=workers)
-            typer.echo(str(cost))
-            return
         finished = reproduce(
             data,
             out,
@@ -60,4 +55,5 @@ def reproduce(
             workers=workers,
             progress=progress,
         )
-    typer.echo(f"\n{finished}\n\nEvery table and figure is in {finished.page}")
+    typer.echo(str(finished))
+    typer.echo(f"\nEvery table and figure is in {out / PAGE}", err=True)

@@ -1,11 +1,9 @@
-from unittest.mock import patch
-
 import pytest
 
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
 from coinassay.workflows.reproduce import reproduce
-from tests.small_run import InProcess
+from tests.small_run import runs_here
 
 
 @pytest.fixture(scope="package")
@@ -41,15 +39,17 @@ def reproduce_here():
     """`reproduce` in this process, without each run's own report."""
 
     def call(*arguments, pool=None, **options):
-        with (
-            patch("coinassay.workflows.run.open_workers", (pool or InProcess()).open),
-            patch("coinassay.workflows.run._publish", lambda run: run),
-        ):
+        with runs_here(pool):
             return reproduce(*arguments, **options)
 
     return call
 
 
 @pytest.fixture(scope="package")
-def finished(candles, tiny, reproduce_here):
-    return reproduce_here(candles, candles.parent / "out", overrides=tiny)
+def out(candles):
+    return candles.parent / "out"
+
+
+@pytest.fixture(scope="package")
+def finished(candles, out, tiny, reproduce_here):
+    return reproduce_here(candles, out, overrides=tiny)

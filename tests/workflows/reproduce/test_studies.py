@@ -1,24 +1,23 @@
 import math
 from pathlib import Path
-from unittest.mock import patch
 
-import pandas as pd
 import pytest
 
-from coinassay.agents import AgentSettings, equal_weight, train
-from coinassay.agents.learning.off_policy import TD3
 from coinassay.config import load_config
 from coinassay.data.features.builtin import PAPER_FEATURES
-from coinassay.envs import backtest
-from coinassay.errors import InputError
-from coinassay.report.paper.results import Results
-from coinassay.report.paper.tables import outcomes
+from coinassay.report.paper.published import HYPERPARAMETERS, SELECTED, STUDIES
 from coinassay.runs.manifest import flatten
-from coinassay.workflows.reproduce import estimate_cost
-from coinassay.workflows.reproduce.benchmarks import in_test_period
-from coinassay.workflows.reproduce.cost import Cost, samples
-from coinassay.workflows.reproduce.studies import STUDIES, describe_scale, study_configs
-from coinassay.search.study import prepare
+from coinassay.workflows import demo
+from coinassay.workflows.reproduce import study_configs
+
+ROOT = Path(__file__).parents[3]
+# These cannot touch ten spot coins that never stop trading, or are the user's to choose.
+UNPINNED = {
+    "features": {"talib", "python", "files"},
+    "market": {"silence_days", "exit_loss", "risk_path", "risk_column"}
+    | {"leverage", "maintenance_margin", "liquidation_fee"},
+    "agent": {"device", "precision", *HYPERPARAMETERS},
+}
 
 
 def differences(first, second):
@@ -33,7 +32,10 @@ def test_the_paper_scale_is_the_papers_design():
     for name, config in configs.items():
         assert config.agent.algorithm == name[:3].lower()
         assert config.features.names == PAPER_FEATURES
-        assert config.search.trials == 50
+        assert (config.search.trials, config.search.seeds) == (50, 0)
+        assert (config.market.fee, config.market.liquidity) == (0.003, "unlimited")
+        assert not config.agent.detrend
+        assert not config.verdict.median_exception
         assert math.prod(map(len, config.search.space.values())) == 2700
         rollouts = config.search.space["rollout_size"]
         assert not any(size % config.agent.environments for size in rollouts)
@@ -53,50 +55,24 @@ def test_the_laptop_scale_changes_only_the_widths():
         assert config.search.space["width"] == [64, 128, 256]
 
 
+@pytest.mark.parametrize("section", UNPINNED)
+def test_no_study_rests_on_a_default(section):
+    for config in study_configs("candles", "paper").values():
+        settings = getattr(config, section)
+        assert set(type(settings).model_fields) - settings.model_fields_set == UNPINNED[section]
+
+
 def test_the_repository_shows_the_configs_that_ship():
-    folder = Path(__file__).parents[3] / "configs" / "paper"
-    for name, config in study_configs("candles", "paper").items():
-        assert load_config(folder / f"{STUDIES[name]}.toml", ["data.path=candles"]) == config
+    for name, config in study_configs(ROOT / "candles", "paper").items():
+        assert load_config(ROOT / "configs" / "paper" / f"{STUDIES[name]}.toml") == config
+    same = ["data.path=candles"]
+    assert load_config(ROOT / "configs" / "demo.toml", same) == load_config(demo.CONFIG, same)
+    assert not [path for path in (ROOT / "configs").rglob("*") if path.is_symlink()]
 
 
-def test_an_unknown_scale_is_refused():
-    with pytest.raises(InputError, match="laptop or paper"):
-        study_configs("candles", "desktop")
-
-
-def test_the_benchmarks_match_the_papers_data(shared_data):
-    study = prepare(study_configs(shared_data / "binance-5m-2022")["PPO"])
-    manifest = study.manifest
-    assert (len(manifest.train), len(manifest.test)) == (25_056, 16_704)
-    (equal,) = backtest(equal_weight(manifest.config.market), study.market, [manifest.test])
-    results = Results(
-        scale=describe_scale("paper"),
-        published_grid={},
-        runs={},
-        returns=pd.DataFrame({"Equal weight": equal.returns}),
-        ruled_returns=None,
-        risk=None,
-        index=in_test_period(shared_data / "sp_bdm.csv", study),
-    )
-    table = str(outcomes(results))
-    assert "BDM | -50.78% | -50.78% | 5.81e-02 | 5.51e-02 |" in table
-    assert "Equal weight | -47.78% | -49.27% | 4.19e-03 | 4.21e-03 |" in table
-
-
-def test_the_cost_counts_every_fit_and_grows_with_the_width(tmp_path):
-    laptop, paper = (
-        estimate_cost("none", tmp_path / "out", scale) for scale in ("laptop", "paper")
-    )
-    assert laptop.fits == paper.fits == 50 * (1 + 5 + 10 + 10 + 10)
-    assert paper.cpu_seconds > 5 * laptop.cpu_seconds
-    assert not any(tmp_path.iterdir())
-    assert "3.0 hours of CPU, or 90 minutes on 2 cores" in str(Cost(1800, 3 * 3600, 2))
-
-
-def test_the_cost_knows_how_much_a_fit_samples(candles, tiny):
-    assert samples(AgentSettings(network="joint", steps=900, rollout_size=400, epochs=16)) == 19_200
-    config = study_configs(candles, overrides=[*tiny, "search.steps=250"])["TD3"]
-    study, recipe = prepare(config), config.recipe({"rollout_size": 100, "batch_size": 50})
-    with patch.object(TD3, "update", autospec=True, side_effect=TD3.update) as sample:
-        train(study.market, [study.manifest.train], recipe, seed=0)
-    assert samples(recipe.agent) == 50 * sample.call_count == 100 + 200 + 300
+@pytest.mark.parametrize("name", SELECTED)
+def test_a_selected_config_is_one_trial_of_the_published_settings(name):
+    config = load_config(ROOT / "configs" / "paper" / f"{STUDIES[name]}_selected.toml")
+    (recipe,) = config.corners()
+    table_2 = dict(zip(HYPERPARAMETERS, SELECTED[name], strict=True))
+    assert recipe == study_configs("candles", "paper")[name].recipe(table_2)

@@ -9,15 +9,14 @@ from coinassay.pbo import cscv
 from coinassay.report.curves import cumulative_returns
 from coinassay.report.figures import correlations, logit_distributions, splits, timeline
 from coinassay.report.paper.published import EQUAL_WEIGHT, INDEX, KEPT_FEATURES, OUTCOMES
-from coinassay.report.paper.results import Results
-from coinassay.report.paper.tables import RULE_NOTE
+from coinassay.report.paper.tables import RULE_NOTE, Reproduction
 from coinassay.report.style import GREY, styled
 
 METHODS = ("PPO WF", "PPO KCV", "PPO")
 ALGORITHMS = ("PPO", "TD3", "SAC")
 
 
-def paper_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
+def paper_figures(results: Reproduction) -> Iterator[tuple[str, str, Figure]]:
     """Each figure after the name of its files and its caption."""
     run = results.runs["PPO"]
     manifest = run.manifest
@@ -48,31 +47,29 @@ def paper_figures(results: Results) -> Iterator[tuple[str, str, Figure]]:
 
 
 @styled()
-def _logits(results: Results, names: Sequence[str]) -> Figure:
+def _logits(results: Reproduction, names: Sequence[str]) -> Figure:
     runs = {name: results.runs[name] for name in names}
     figure = logit_distributions(
         {name: cscv(run.matrix, run.config.verdict.blocks) for name, run in runs.items()}
     )
     theirs = ", ".join(f"{name} {OUTCOMES[name].pbo:.1%}" for name in names)
-    return _footed(figure, f"Published PBO: {theirs}", results.scale.label)
+    return _footed(figure, f"Published PBO: {theirs}", results.label)
 
 
 @styled()
 def _test_period(
-    results: Results, names: Sequence[str], returns: pd.DataFrame, *remarks: str
+    results: Reproduction, names: Sequence[str], returns: pd.DataFrame, *remarks: str
 ) -> Figure:
-    def compounded(series: pd.Series) -> pd.Series:
-        return (1 + series).cumprod() - 1
-
-    baselines = {EQUAL_WEIGHT: compounded(results.returns[EQUAL_WEIGHT])}
+    compounded = (1 + returns).cumprod() - 1
+    baselines = {EQUAL_WEIGHT: (1 + results.returns[EQUAL_WEIGHT]).cumprod() - 1}
     if results.index is not None:
         closes = results.index.shift(freq="1D")  # a day's close is stamped with its start
         baselines[INDEX] = closes / closes.iloc[0] - 1
     figure = cumulative_returns(
-        {name: compounded(returns[name]) for name in names},
+        {name: compounded[name] for name in names},
         baselines,
         overlay=results.risk,
-        threshold=results.risk_threshold,
+        threshold=results.runs["PPO"].config.market.risk_threshold,
     )
     axes = figure.axes[0]
     for name, line in zip((*names, *baselines), axes.get_lines(), strict=False):
@@ -80,7 +77,7 @@ def _test_period(
         axes.plot(*end, "D", color=line.get_color(), mfc="none", clip_on=False, scalex=False)
     theirs = ", ".join(f"{name} {OUTCOMES[name].cumulative_return:.1%}" for name in names)
     published = f"◇ Published: {theirs}".replace("-", "−")
-    return _footed(figure, published, results.scale.label, *remarks)
+    return _footed(figure, published, results.label, *remarks)
 
 
 def _footed(figure: Figure, published: str, *remarks: str) -> Figure:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 INDEX = "S&P BDM"
 EQUAL_WEIGHT = "Equal weight"
 
+STUDIES = {"PPO WF": "ppo_wf", "PPO KCV": "ppo_kcv", "PPO": "ppo", "TD3": "td3", "SAC": "sac"}
+"""Each study's name in the paper, and the name of our config and run folder for it."""
+
 KEPT_FEATURES = ("volume", "rsi", "dx", "ultosc", "obv", "ht")
 
 HYPERPARAMETERS = {
@@ -17,20 +20,17 @@ HYPERPARAMETERS = {
 }
 """Our name for each setting that the paper searches, and its own."""
 
-SELECTED: dict[str, dict[str, float]] = {
-    name: dict(zip(HYPERPARAMETERS, values, strict=True))
-    for name, values in {
-        "PPO": (7.5e-3, 512, 0.95, 1024, 50_000, 45_000),  # 50,000 is as printed, off the grid
-        "TD3": (3e-2, 3080, 0.95, 2048, 2500, 60_000),
-        "SAC": (1.5e-2, 3080, 0.97, 1024, 2500, 45_000),
-    }.items()
+SELECTED = {
+    "PPO": (7.5e-3, 512, 0.95, 1024, 50_000, 45_000),  # 50,000 is as printed, off the grid
+    "TD3": (3e-2, 3080, 0.95, 2048, 2500, 60_000),
+    "SAC": (1.5e-2, 3080, 0.97, 1024, 2500, 45_000),
 }
-"""Table 2."""
+"""Table 2, in the order of `HYPERPARAMETERS`."""
 
 
 class Outcome(NamedTuple):
-    cumulative_return: float
-    volatility: float  # per bar; the index's is per day
+    cumulative_return: float | None = None
+    volatility: float | None = None  # per bar; the index's is per day
     pbo: float | None = None
 
 
