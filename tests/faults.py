@@ -8,8 +8,8 @@ import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
-from unittest.mock import patch
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 

@@ -5,6 +5,7 @@ import pytest
 
 from coinassay.agents import default_space
 from coinassay.config import Config, Interval, load_config, parse_config
+from coinassay.config.model import HORIZON
 from coinassay.config.reference import page, template
 from coinassay.errors import InputError
 
@@ -65,8 +66,10 @@ def test_overrides_read_as_a_shell_leaves_them(load):
 
 
 def test_the_default_space_leaves_alone_what_is_fixed(load):
-    config = load(CLEAN, "agent.gamma=0.5")
-    assert set(config.search.space) == set(default_space("td3")) - {"gamma"}
+    config = load(CLEAN, "agent.gamma=0.5").with_default_space([3, 9])
+    assert set(config.search.space) == set(default_space("td3")) - {"gamma"} | {HORIZON}
+    fixed = load(CLEAN, "market.decision_bars=5").with_default_space([3, 9])
+    assert set(fixed.search.space) == set(default_space("td3"))
     assert Config.model_validate_json(config.model_dump_json()) == config
 
 
@@ -90,7 +93,7 @@ def test_an_interval_takes_the_type_of_its_setting(load):
         ("search.trails=5", "Unknown setting search.trails. Did you mean search.trials?"),
         ("fee=0.1", "Did you mean market.fee?"),
         ("agent.algorithm=dqn", "agent.algorithm = dqn: Input should be 'ppo'"),
-        ("search.trials=1", "search.trials = 1"),
+        ("search.trials=0", "search.trials = 0"),
         ("search.trials=1000000000", "10000"),
         ("market.fee=nan", "market.fee = nan"),
         ("market.fee=true", "market.fee"),
@@ -104,7 +107,10 @@ def test_an_interval_takes_the_type_of_its_setting(load):
         ("search.space.width={low=8,high=1000000}", "Cannot try width = 1000000"),
         ("search.space.gamma={low=0.9,high=0.5}", "must be below high"),
         ("search.space.gamma=0.9", "search.space.gamma = 0.9: Input should be a valid list"),
-        ('search.space.width=[8,"8"]', "one configuration"),
+        ("search.space.widht=[8,16]", "Did you mean width?"),
+        ("search.space.agnt.zzz=[8,16]", "lists the settings"),
+        ("search.space.strategy.window=[8,16]", "there is no"),
+        ("market.kind=perpetual", "data.funding"),
     ],
 )
 def test_a_bad_setting_is_named(load, override, message):
@@ -129,8 +135,10 @@ def test_the_template_shows_true_defaults_and_valid_examples(load, tmp_path):
     default = parse_config({"data": {"path": "candles"}}, folder=tmp_path)
     assert load(template()) == default
     settings = re.sub(r'(?m)^# (\w+ = (?!"?\.\.\.)[^`\n]*|\[search\.space\])$', r"\1", template())
-    assert load(re.sub(r"(?m)^.*# an example$", "", settings)) == default
-    assert load(settings).cv.embargo_bars == 288
+    without_examples = load(re.sub(r"(?m)^.*# an example$", "", settings))
+    assert without_examples.model_dump(exclude={"search"}) == default.model_dump(exclude={"search"})
+    assert without_examples.search == default.search.with_space(default_space("ppo"))
+    assert load(re.sub(r"(?ms)^# \[strategy\].*?(?=^\[cv\])", "", settings)).cv.embargo_bars == 288
 
 
 def test_the_settings_page_is_up_to_date(request):
@@ -144,3 +152,27 @@ def test_an_override_that_the_space_overrules_is_pointed_out(caplog):
     assert (list(fixed.search.space), caplog.text) == (["gamma"], "")
     parse_config(table, ["agent.width=16"])
     assert "agent.width has no effect" in caplog.text
+
+
+def test_a_name_in_the_space_may_be_quoted_or_nested_and_a_choice_counts_once(load):
+    quoted = load(CLEAN + '\n[search.space]\n"market.decision_bars" = [6, 24]\nwidth = [8, "8"]')
+    nested = load(CLEAN + "\n[search.space]\nmarket.decision_bars = [6, 24]\nagent.width = [8]")
+    assert quoted.search.space == nested.search.space == {HORIZON: [6, 24], "width": [8]}
+    assert quoted.recipe({HORIZON: 24}).market.decision_bars == 24
+
+
+def test_a_misspelt_section_gets_one_close_suggestion(load):
+    with pytest.raises(InputError, match=r"^Unknown setting agnet\. Did you mean agent\?$"):
+        load(CLEAN + "\n[agnet]\nwidth = 8")
+
+
+def test_a_config_extends_another_whose_paths_stay_its_own(tmp_path):
+    (tmp_path / "base").mkdir()
+    (tmp_path / "base" / "a.toml").write_text('data.path = "candles"\nmarket.fee = 0.001')
+    (tmp_path / "b.toml").write_text('extends = "base/a.toml"\nmarket.slippage = 0.01')
+    config = load_config(tmp_path / "b.toml")
+    assert config.data.path == tmp_path / "base" / "candles"
+    assert (config.market.fee, config.market.slippage) == (0.001, 0.01)
+    (tmp_path / "b.toml").write_text('extends = "b.toml"')
+    with pytest.raises(InputError, match="circle"):
+        load_config(tmp_path / "b.toml")

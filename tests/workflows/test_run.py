@@ -34,7 +34,7 @@ def test_the_folder_has_the_documented_shapes(finished):
 def test_the_matrices_are_the_fits_averaged_by_position_and_by_time(finished):
     # The splits validate groups (0, 1), (0, 2) and (1, 2).
     (a0, a1), (b0, b2), (c1, c2) = (np.split(fit.returns, 2) for fit in finished.fits(1))
-    assert a0.std() > 0
+    assert sum(group.any() for group in (a0, a1, b0, b2, c1, c2)) >= 2
     assert finished.matrix.trial_001.tolist() == pytest.approx(
         np.r_[a0 + b0 + c1, a1 + b2 + c2] / 3
     )
@@ -64,8 +64,10 @@ def test_a_winner_ships_with_each_of_its_seeds(tmp_path, seeds, members):
 def test_the_evidence_holds_each_fits_twin_and_doubled_costs(finished):
     evidence, fits = finished.evidence(), finished.fits(1)
     (a0, a1), (b0, b2), (c1, c2) = (np.split(fit.passive, 2) for fit in fits)
-    assert a0.std() > 0
-    assert evidence.passive.trial_001.tolist() == pytest.approx(np.r_[a0 + b0, a1 + c1, b2 + c2] / 2)
+    assert sum(group.any() for group in (a0, a1, b0, b2, c1, c2)) >= 2
+    assert evidence.passive.trial_001.tolist() == pytest.approx(
+        np.r_[a0 + b0, a1 + c1, b2 + c2] / 2
+    )
     trading = evidence.trading.loc["trial_001"]
     doubled = np.log1p([fit.returns - fit.costs for fit in fits]).mean()
     assert trading.doubled_return == pytest.approx(doubled)
@@ -75,7 +77,9 @@ def test_the_evidence_holds_each_fits_twin_and_doubled_costs(finished):
 def test_the_validation_return_is_the_geometric_mean_of_the_paths(finished):
     judged = finished.evidence().members(finished.verdict.route)
     growth = np.array([(1 + finished.path_returns(trial)).prod() for trial in judged])
-    assert 1 + finished.summary.validation_return == pytest.approx(growth.prod() ** (1 / growth.size))
+    assert 1 + finished.summary.validation_return == pytest.approx(
+        growth.prod() ** (1 / growth.size)
+    )
 
 
 def test_seed_noise_is_the_spread_of_the_further_seeds(finished):

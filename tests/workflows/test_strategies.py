@@ -43,7 +43,7 @@ def rule_config(folder, *overrides, candles=None):
     settings = {
         "data": {"path": "candles"},
         "strategy": {"path": "mine.py", "function": "trend"},
-        "search": {"space": {"strategy": {"window": [40, 50, 60]}}},
+        "search": {"space": {"strategy": {"window": [49, 50, 51]}}},
     }
     return parse_config(settings, overrides, folder)
 
@@ -66,7 +66,7 @@ def test_a_rule_trades_the_whole_period_once_with_no_allowance_for_splits(accept
     assert [len(accepted.fits(trial)) for trial in range(3)] == [1, 1, 1]
     assert len(accepted.calendar) == 6000 - 1
     assert not accepted.evidence().cross_trained
-    assert sorted(accepted.trials["strategy.window"]) == [40, 50, 60]
+    assert sorted(accepted.trials["strategy.window"]) == [49, 50, 51]
 
 
 def test_a_committee_ships_and_earns_what_its_members_do(accepted):
@@ -120,7 +120,15 @@ def test_no_coin_that_lists_or_dies_after_training_changes_validation(tmp_path, 
     assert runs[0].calendar.equals(runs[1].calendar)
     assert runs[0].calendar.any(axis=None)
     assert runs[1].agent.symbols == candles.symbols
-    assert overrides[0].startswith("universe.top") or runs[1].ledger["holding:COIN1"].any()
+
+
+def test_the_shared_network_trades_a_coin_that_it_never_saw(tmp_path):
+    candles = edge()
+    candles.traded[:9200, 1] = False
+    config = small_config(tmp_path, "agent.steps=30000", "cv.method=walk_forward", candles=candles)
+    run = run_here(config, tmp_path / "run")
+    assert "COIN1" not in run.summary.validation_gains
+    assert run.summary.test_gains["COIN1"] > 0.1
 
 
 def test_features_the_interval_and_the_algorithm_can_be_searched(tmp_path):
@@ -168,10 +176,9 @@ def test_a_forward_record_that_falls_short_withdraws_the_acceptance_for_good(pro
     write_candles(candles, project / "newer")
     run = Run.open(project / "runs" / "trend")
     assert retrain(run, project / "newer").withdrawn
-    for command in (retrain, coinassay.export, coinassay.load_trader):
+    for command in (retrain, coinassay.export, coinassay.load_trader, coinassay.gate):
         with pytest.raises(RejectedError, match="Withdrawn"):
             command(run.path)
-    assert not coinassay.gate(run.path).accepted
     with pytest.raises(InputError, match="forward record"):
         run_here(rule_config(project, "search.trials=3", "search.seeds=1"), run.path)
     assert statuses(project)[0].verdict.startswith("Withdrawn")

@@ -208,13 +208,14 @@ class Trained:
         """A SHA-256 of `contents`."""
         return hashlib.sha256(b"".join(self.contents.values())).hexdigest()
 
-    def save(self, folder: Path | str) -> None:
-        contents, home = dict(self.contents), Path(folder).resolve()
+    def save(self, folder: Path | str, destination: Path | None = None) -> None:
+        """`destination` is where the folder will be moved to, if it is a draft."""
+        contents, home = self.contents, (destination or Path(folder)).resolve()
         if paths := self.recipe.paths():
             places = {name: str(path) for name, path in {**paths, "home": home}.items()}
             contents = {PATHS_FILE: json.dumps(places, indent=1).encode(), **contents}
         for name, content in contents.items():
-            with atomic_write(home / name) as file:
+            with atomic_write(Path(folder) / name) as file:
                 file.write(content)
 
     @staticmethod

@@ -121,11 +121,18 @@ class Run:
     @property
     def current_agent(self) -> Trained:
         """The newest refit, or else `agent`. Raises `RejectedError` after a withdrawal."""
-        if not (forward := self.forward):
-            return self.agent
-        if forward.withdrawn:
-            raise RejectedError(str(forward))
-        return self._agent(self.refits[-1] / AGENT, forward.agent_hash)
+        self._refuse_withdrawn()
+        forward = self.forward
+        return self._agent(self.refits[-1] / AGENT, forward.agent_hash) if forward else self.agent
+
+    @property
+    def withdrawn(self) -> bool:
+        """Whether its forward record has fallen short of its validation."""
+        return bool((forward := self.forward) and forward.withdrawn)
+
+    def _refuse_withdrawn(self) -> None:
+        if self.withdrawn:
+            raise RejectedError(str(self.forward))
 
     def _agent(self, folder: Path, expected: str | None) -> Trained:
         agent = Trained.load(folder)
@@ -157,8 +164,9 @@ class Run:
         return with_test(validation, self.manifest, summary, self.backtest)
 
     def finished_evidence(self) -> Evidence:
-        """`evidence`, once it is checked that the stored agent is the one that was judged."""
+        """`evidence`, once it is checked that its verdict and its stored agent still stand."""
         evidence = self.evidence()
+        self._refuse_withdrawn()
         self._agent(self.file(AGENT), evidence.agent_hash)
         return evidence
 

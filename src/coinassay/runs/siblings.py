@@ -33,12 +33,16 @@ def overlapping_siblings(run: Run) -> list[Path]:
 def pooled(runs: Mapping[str, Run], others: Mapping[str, Evidence] | None = None) -> Evidence:
     """Named runs and other searches as one. A run without a verdict that counts adds attempts."""
     searches = dict(others or {})
-    counting = {name for name, run in runs.items() if run.finished and not run.outdated}
-    if not (counting or searches):
-        counting = set(runs)  # so that each says why it cannot be judged
-    idle = [run for name, run in runs.items() if name not in counting]
-    for run in idle:
-        state = "from release 0.1.0" if run.outdated else "unfinished"
-        logger.warning("%s is %s, so its trials count only as attempts.", run.path, state)
-    searches |= {name: run.finished_evidence() for name, run in runs.items() if name in counting}
-    return pool(searches, unfinished=[len(run.proposals()) for run in idle])
+    idle = {name: state for name, run in runs.items() if (state := _without_verdict(run))}
+    if len(idle) == len(runs) and not searches:
+        idle = {}  # so that the first says why it cannot be judged
+    for name, state in idle.items():
+        logger.warning("%s is %s, so its trials count only as attempts.", runs[name].path, state)
+    searches |= {name: run.finished_evidence() for name, run in runs.items() if name not in idle}
+    return pool(searches, unfinished=[len(runs[name].proposals()) for name in idle])
+
+
+def _without_verdict(run: Run) -> str:
+    if run.outdated:
+        return "from release 0.1.0"
+    return "withdrawn" if run.withdrawn else "" if run.finished else "unfinished"

@@ -102,7 +102,7 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
     draft, evidence, trials = run.path / DRAFT, validation.evidence, validation.trials
     precisions = tuple(sorted({members[0].precision, *trials.precision} - {""}))
     manifest = run.manifest.model_copy(update={"precisions": precisions})
-    assemble(members, study.market, manifest.test).save(draft / AGENT)
+    assemble(members, study.market, manifest.test).save(draft / AGENT, run.path / AGENT)
     agent = Trained.load(draft / AGENT)  # the test period is traded by what is stored
     test = Backtest.of(agent, study.market, manifest.test)
 

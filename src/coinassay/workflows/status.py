@@ -97,8 +97,7 @@ def _standing_verdict(run: Run) -> str | None:
         return None
     if run.outdated:
         return f"Outdated: release 0.1.0's verdict no longer counts. It was: {run.verdict.summary}"
-    forward = run.forward
-    return str(forward) if forward and forward.withdrawn else run.verdict.summary
+    return str(run.forward) if run.withdrawn else run.verdict.summary
 
 
 def _fit_files(folder: Path, manifest: Manifest) -> list[Path]:
