@@ -1,12 +1,28 @@
-"""numba's disk cache, made safe for functions that call compiled code in other files."""
+"""Two additions to numba: a disk cache that is safe across files, and a hint to fetch memory."""
 
 import hashlib
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+# For a helper that allocates nothing, and that only compiled code calls. It is compiled into its
+# callers, so it needs no cache and no wrapper for Python.
+inlined_with = partial(
+    njit,
+    error_model="numpy",
+    forceinline=True,
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+    _nrt=False,
+)
+inlined = inlined_with()
 
 
 def compiled(*signatures: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -34,3 +50,28 @@ def _compiled_imports(module: str, found: set[str]) -> set[str]:
             if source not in found:
                 _compiled_imports(source, found)
     return found
+
+
+def address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """For an intrinsic whose first arguments are a table, a row and a column: that cell's."""
+    kind, *index_types = signature.args[:3]
+    array = context.make_array(kind)(context, builder, arguments[0])
+    index = [
+        context.cast(builder, value, given, types.intp)
+        for value, given in zip(arguments[1:3], index_types, strict=True)
+    ]
+    return cgutils.get_item_pointer(context, builder, kind, array, index)
+
+
+@intrinsic
+def prefetch(_: Any, table: Any, row: Any, column: Any) -> Any:
+    """Start bringing `table[row, column]` into the cache. A cell beyond the table is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        cell = builder.bitcast(address(context, builder, signature, arguments), cgutils.voidptr_t)
+        word = cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [cell.type, word, word, word])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [cell, word(0), word(3), word(1)])  # to read, soon, as data
+
+    return types.void(table, row, column), generate

@@ -123,9 +123,9 @@ def test_ppo_matches_stock(backend, at, monkeypatch):
     fix_stock_draws(monkeypatch, iter(noise))
     stock.learn(ROWS, log_interval=None)
 
-    means = backend.numpy(ours.actor(backend.array(rollout.reshape(ROWS, -1)[:, : at.action])))
+    means = ours.actor(rollout.reshape(ROWS, -1)[:, : at.action])
     rollout[..., at.action : at.reward] = means.reshape(noise.shape) + ours.exploration() * noise
-    advantages = backend.numpy(ours.prepare(rollout.copy(), noise))[:, at.reward + 1]
+    advantages = ours.prepare(rollout.copy(), noise)[:, at.reward + 1]
     ours.learn(rollout, noise, RATE)
 
     expected = stock.rollout_buffer.advantages.reshape(BOOKS, STEPS).T
@@ -139,7 +139,7 @@ def train_both(ours, stock, rollout, monkeypatch):
     """Eight steps each, on all the transitions at once and with the same noise."""
     at, rows, noise = ours.columns, rollout.reshape(ROWS, -1), ours.normal(ROWS) * 2
     observations, actions, rewards, alive, _, reached, _ = torch.from_numpy(rows).tensor_split(
-        at[:-1], dim=1
+        at[:-2], dim=1
     )
     samples = ReplayBufferSamples(observations, actions, reached, 1 - alive, rewards)
     monkeypatch.setattr(stock.replay_buffer, "sample", lambda *_, **__: samples)
@@ -148,7 +148,7 @@ def train_both(ours, stock, rollout, monkeypatch):
     monkeypatch.setattr(ours, "normal", lambda *_: noise)
     stock.train(gradient_steps=8, batch_size=ROWS)
     for _ in range(8):
-        ours.update(ours.backend.array(rows.copy()), RATE)
+        ours.update(rows.copy(), RATE)
 
 
 def critic_pairs(ours, stock):
@@ -179,7 +179,7 @@ def test_sac_matches_stock(backend, at, monkeypatch):
     twins = Twins((ours.actor, stock.actor), *critic_pairs(ours, stock))
     train_both(ours, stock, rollout, monkeypatch)
     twins.assert_same_progress()
-    log_temperature = ours.backend.numpy(ours.log_temperature.free)
+    log_temperature = ours.log_temperature.free
     np.testing.assert_allclose(log_temperature, stock.log_ent_coef.data, atol=1e-5)
 
 

@@ -76,10 +76,9 @@ def collect(episodes: Episodes, learner: Learner, table: np.ndarray) -> np.ndarr
     if isinstance(actor, NumbaNetwork):
         episodes.roll(algorithm, actor.layers, actor.hidden(episodes.count), shifts, table)
         return noise
-    backend, actions = learner.backend, np.empty_like(shifts[0])
+    actions = np.empty_like(shifts[0])
     for shift, rows in zip(shifts, table, strict=True):
-        heads = backend.numpy(actor(backend.array(episodes.observations)))
-        explore(algorithm, heads, shift, actions)
+        explore(algorithm, actor(episodes.observations), shift, actions)
         episodes.step(actions, rows)
     return noise
 

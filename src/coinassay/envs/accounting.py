@@ -5,11 +5,11 @@ number of coins and what opens one an amount of cash, as with an exchange's mark
 perpetual is booked like spot, with a short as negative coins, so equity is always cash plus value.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from coinassay.compiling import compiled, inlined, inlined_with, prefetch
 from coinassay.errors import DivergedError
 
 TINY = 1e-300  # stands in for a divisor of 0 where the dividend is 0 too
@@ -18,8 +18,9 @@ WORST_FILL = 0.9  # however large an order, its price is no worse than this shar
 RUIN = 0.01  # a log reward counts any deeper fall as a fall to this share
 
 # These allocate nothing, so they need no reference counts.
-_PLAIN: dict[str, Any] = {"cache": True, "error_model": "numpy", "_nrt": False}
-_helper = njit(forceinline=True, **_PLAIN)
+_plain = compiled(_nrt=False)
+# `min` and `max` are faster if they need not look for NaN, which `_pass_bars` catches afterwards.
+_without_nan = inlined_with(fastmath={"nnan", "nsz"})
 
 TOTALS = np.dtype(
     [
@@ -109,7 +110,7 @@ class Tape(NamedTuple):
     targets: np.ndarray  # each order as the weight that it asks for; NaN for none
 
 
-@njit(**_PLAIN)
+@_plain
 def begin(books: Books, book: int, cash: float, first_row: int, stop_row: int) -> None:
     """Start an episode from cash. It decides first on the bar before its first row."""
     books.cash[book], books.row[book], books.last_row[book] = cash, first_row - 1, stop_row - 1
@@ -118,7 +119,7 @@ def begin(books: Books, book: int, cash: float, first_row: int, stop_row: int) -
         books.holdings[book, slot] = 0.0
 
 
-@njit(**_PLAIN)
+@_plain
 def advance(
     prices: Prices, rules: Rules, books: Books, tape: Tape, actions: np.ndarray, rewards: np.ndarray
 ) -> None:
@@ -136,6 +137,8 @@ def advance(
             rewards[book, slot] = held = _value(prices, books, book, slot)
             target = _target(rules, actions[book, slot], held, equity[book])
             _order(prices, books, book, slot, held, target)
+        if actions.shape[1] == 1:
+            _fetch_quotes(prices, books, book)
     if not _pass_bars(prices, rules, books, tape, rules.decision_bars):
         raise ArithmeticError("A balance is negative or NaN.")
     for book in range(len(actions)):
@@ -153,7 +156,7 @@ def advance(
             rewards[book, slot] *= scale
 
 
-@njit(**_PLAIN)
+@_plain
 def follow(prices: Prices, rules: Rules, books: Books, tape: Tape, weights: np.ndarray) -> bool:
     """Trade toward (portfolios, bars, slots) weights, a bar each; NaN orders nothing.
 
@@ -171,12 +174,12 @@ def follow(prices: Prices, rules: Rules, books: Books, tape: Tape, weights: np.n
     return True
 
 
-@_helper
+@inlined
 def _value(prices: Prices, books: Books, book: int, slot: int) -> float:
     return books.holdings[book, slot] * prices.close[books.row[book], books.coins[book, slot]]
 
 
-@_helper
+@inlined
 def _equity(prices: Prices, books: Books, book: int) -> float:
     total = books.cash[book]
     for slot in range(books.coins.shape[1]):
@@ -184,7 +187,25 @@ def _equity(prices: Prices, books: Books, book: int) -> float:
     return total
 
 
-@_helper
+@inlined
+def _fetch_quotes(prices: Prices, books: Books, book: int) -> None:
+    """One-coin books read scattered cells. Without an order, this asks for row 0 each time."""
+    row, coin = books.row[book] * _has_orders(books, book), books.coins[book, 0]
+    prefetch(prices.open, row + 1, coin)
+    prefetch(prices.tradable, row + 1, coin)
+    prefetch(prices.half_spread, row, coin)
+    prefetch(prices.impact, row, coin)
+
+
+@inlined
+def _has_orders(books: Books, book: int) -> bool:
+    found = False
+    for slot in range(books.coins.shape[1]):
+        found |= (books.closing[book, slot] != 0) | (books.opening[book, slot] != 0)
+    return found
+
+
+@_without_nan
 def _target(rules: Rules, action: float, held: float, equity: float) -> float:
     """The value of the position that an agent's action asks for."""
     action, limit = min(max(action, -1.0), 1.0), rules.max_weight * equity
@@ -197,7 +218,7 @@ def _target(rules: Rules, action: float, held: float, equity: float) -> float:
     return target if abs(target - held) >= rules.min_change * equity or target == 0 else held
 
 
-@_helper
+@_without_nan
 def _order(prices: Prices, books: Books, book: int, slot: int, held: float, target: float) -> None:
     kept = min(max(target, min(held, 0.0)), max(held, 0.0))
     member = prices.member[books.row[book], books.coins[book, slot]]
@@ -210,18 +231,21 @@ def _order(prices: Prices, books: Books, book: int, slot: int, held: float, targ
     books.flows[book, slot] = 0.0
 
 
-@njit(**_PLAIN)
+@_plain
 def _pass_bars(prices: Prices, rules: Rules, books: Books, tape: Tape, bars: int) -> bool:
     """Fill the orders and live through `bars` bars. False if a balance is negative or NaN."""
     sound, recording = True, tape.totals.shape[1] > 0
     for book in range(len(books.cash)):
         first = books.row[book] + 1
         last = min(first + bars - 1, books.last_row[book])
-        eventful = recording or rules.perpetual or rules.risk_rule
+        calm = not (recording or rules.risk_rule) and _is_calm(
+            prices, books, book, last + 1 - first
+        )
         for row in range(first, last + 1):
             if row == first and tape.targets.shape[1]:
                 _record_orders(prices, rules, books, tape, book)
-            if _force_exits(prices, rules, books, tape, book, row) or row == first:
+            forced = not calm and _force_exits(prices, rules, books, tape, book, row)
+            if forced or (row == first and _has_orders(books, book)):
                 _fill(prices, rules, books, tape, book, row)
             if rules.perpetual:
                 _margin(prices, rules, books, tape, book, row)
@@ -231,7 +255,7 @@ def _pass_bars(prices: Prices, rules: Rules, books: Books, tape: Tape, bars: int
             if books.liquidated[book]:
                 books.last_row[book] = row
                 break
-            if not eventful and _is_calm(prices, books, book, last - row):
+            if calm and not (rules.perpetual and _holds(books, book)):
                 books.row[book] = last
                 break
         sound &= _equity(prices, books, book) >= 0
@@ -242,16 +266,25 @@ def _pass_bars(prices: Prices, rules: Rules, books: Books, tape: Tape, bars: int
     return sound
 
 
-@_helper
+@inlined
 def _is_calm(prices: Prices, books: Books, book: int, bars: int) -> bool:
+    """Whether nothing that the book holds or has ordered must close within `bars` bars."""
     calm = True
     for slot in range(books.coins.shape[1]):
-        if bars and books.holdings[book, slot]:
-            calm &= prices.calm_bars[books.row[book], books.coins[book, slot]] >= bars
+        flat = (books.holdings[book, slot] == 0) & (books.opening[book, slot] == 0)
+        calm &= flat | (prices.calm_bars[books.row[book], books.coins[book, slot]] >= bars)
     return calm
 
 
-@_helper
+@inlined
+def _holds(books: Books, book: int) -> bool:
+    found = False
+    for slot in range(books.coins.shape[1]):
+        found |= books.holdings[book, slot] != 0
+    return found
+
+
+@inlined
 def _force_exits(
     prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int
 ) -> bool:
@@ -271,7 +304,7 @@ def _force_exits(
     return forced
 
 
-@_helper
+@inlined
 def _fill(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int) -> None:
     """Close first, since that pays for what opens."""
     slots, wanted = books.coins.shape[1], TINY
@@ -308,7 +341,7 @@ def _fill(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row
         books.cash[book] = 0.0
 
 
-@_helper
+@inlined
 def _room(prices: Prices, rules: Rules, books: Books, book: int, row: int) -> float:
     """The value that may still be opened at a bar's open. On spot, that is the cash."""
     room = books.cash[book] * rules.leverage
@@ -319,7 +352,7 @@ def _room(prices: Prices, rules: Rules, books: Books, book: int, row: int) -> fl
     return max(room, 0.0)
 
 
-@_helper
+@_without_nan
 def _price(
     prices: Prices, rules: Rules, row: int, coin: int, side: float, value: float
 ) -> tuple[float, float]:
@@ -331,7 +364,7 @@ def _price(
     return prices.open[row, coin] * (1 + np.copysign(fixed + moved, side)), moved
 
 
-@_helper
+@inlined
 def _accepted(
     prices: Prices, rules: Rules, row: int, coin: int, size: float, price: float, slack: float
 ) -> float:
@@ -347,7 +380,7 @@ def _accepted(
     return size if prices.tradable[row, coin] & (size * price >= rules.min_order) else 0.0
 
 
-@_helper
+@inlined
 def _trade(
     prices: Prices,
     rules: Rules,
@@ -369,7 +402,7 @@ def _trade(
         tape.totals[book, row - tape.first_row[book]].impact += abs(amount) * open_ * moved
 
 
-@_helper
+@inlined
 def _book(
     books: Books,
     tape: Tape,
@@ -398,7 +431,7 @@ def _book(
         tape.paid[book, entry, slot] += paid
 
 
-@_helper
+@inlined
 def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int) -> None:
     """Pay the bar's funding, or liquidate if every position at its worst would breach the margin."""
     slots, surplus = books.coins.shape[1], books.cash[book]
@@ -423,19 +456,19 @@ def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, r
         books.cash[book] = max(books.cash[book], 0.0)  # the exchange bears the rest
 
 
-@_helper
+@inlined
 def _worst(prices: Prices, books: Books, book: int, slot: int, row: int) -> float:
     coin = books.coins[book, slot]
     return prices.low[row, coin] if books.holdings[book, slot] > 0 else prices.high[row, coin]
 
 
-@_helper
+@inlined
 def _funding(prices: Prices, books: Books, book: int, slot: int, row: int) -> float:
     coin = books.coins[book, slot]
     return books.holdings[book, slot] * prices.close[row, coin] * prices.funding[row, coin]
 
 
-@_helper
+@inlined
 def _record_orders(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int) -> None:
     """As far as they can be paid for at this close, so that another portfolio can copy them."""
     row, equity = books.row[book], max(_equity(prices, books, book), TINY)
@@ -453,7 +486,7 @@ def _record_orders(prices: Prices, rules: Rules, books: Books, tape: Tape, book:
         tape.targets[book, row + 1 - tape.first_row[book], slot] = weight if ordered else np.nan
 
 
-@_helper
+@inlined
 def _record_balances(prices: Prices, books: Books, tape: Tape, book: int, row: int) -> None:
     entry = row - tape.first_row[book]
     totals = tape.totals[book, entry]

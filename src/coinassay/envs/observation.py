@@ -7,8 +7,8 @@ is known at the close of the current bar.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from coinassay.compiling import compiled, inlined
 from coinassay.data.features import Scaler
 from coinassay.envs.accounting import TINY, Books
 from coinassay.envs.settings import MarketSettings
@@ -57,7 +57,7 @@ class View(NamedTuple):
         )
 
 
-@njit(cache=True, error_model="numpy", forceinline=True, _nrt=False)
+@inlined
 def observe(
     closes: np.ndarray,
     features: np.ndarray,
@@ -94,7 +94,7 @@ def observe(
             out[index(at + view.position_size + k)] = np.float32(0) if np.isnan(value) else value
 
 
-@njit(cache=True, _nrt=False)
+@compiled(_nrt=False)
 def observe_all(
     closes: np.ndarray, features: np.ndarray, view: View, books: Books, out: np.ndarray
 ) -> None:

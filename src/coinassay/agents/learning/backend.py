@@ -1,8 +1,8 @@
 """What an algorithm asks of the machine that it runs on.
 
-PPO, TD3 and SAC are each written once, in the array operations that NumPy and torch share. A
-backend adds the networks and their optimiser: compiled loops for narrow networks on a processor,
-torch for wide ones, bfloat16 and GPUs.
+PPO, TD3 and SAC are each written once, on float32 NumPy arrays. A backend adds the networks and
+their optimiser, where nearly all the arithmetic lies: compiled loops for narrow networks on a
+processor, and torch for wide ones, bfloat16 and GPUs.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,6 @@ import numpy as np
 
 from coinassay.agents.settings import AgentSettings
 
-Array = Any  # float32, NumPy's or torch's
 Weights = Sequence[tuple[np.ndarray, np.ndarray]]  # three layers' (outputs, inputs) and bias
 
 WIDE = 128  # from this width, torch's matrix products are worth what each call costs
@@ -22,13 +21,13 @@ WIDE = 128  # from this width, torch's matrix products are worth what each call 
 class Network(Protocol):
     """Two hidden ReLU layers and a linear output. Slopes refer to the latest call."""
 
-    def __call__(self, inputs: Array) -> Array:
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Map (rows, inputs) to a new (rows, outputs) array."""
 
-    def backward(self, slope: Array) -> None:
+    def backward(self, slope: np.ndarray) -> None:
         """Given the loss's slope at the outputs, keep the gradient for the model's next step."""
 
-    def input_slope(self, slope: Array, last: int) -> Array:
+    def input_slope(self, slope: np.ndarray, last: int) -> np.ndarray:
         """The loss's slope at the `last` inputs: for a critic, at the action."""
 
     def weights(self) -> Weights:
@@ -41,8 +40,11 @@ class Model(Protocol):
     @property
     def networks(self) -> Sequence[Network]: ...
 
-    free: Array
-    free_gradient: Array
+    @property
+    def free(self) -> np.ndarray:
+        """The free parameters' values."""
+
+    free_gradient: np.ndarray  # to be filled in before each step
 
     def step(self, rate: float, epsilon: float = 1e-8, max_norm: float = np.inf) -> None:
         """One step down the gradient, clipped to `max_norm`."""
@@ -52,19 +54,12 @@ class Model(Protocol):
 
 
 class Backend(Protocol):
-    xp: Any  # the module numpy or torch
     precision: str
 
     def model(self, networks: Sequence[Weights], free: Sequence[float] = ()) -> Model: ...
 
-    def array(self, values: np.ndarray) -> Array:
-        """`values` where the backend computes, sharing their memory if it can."""
-
-    def numpy(self, values: Array) -> np.ndarray:
-        """The reverse of `array`."""
-
-    def take(self, table: Array, rows: np.ndarray) -> Array:
-        """A copy of these rows."""
+    def qr(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The QR decomposition, which for a wide layer costs as much as many updates."""
 
     def running(self) -> AbstractContextManager[Any]:
         """The state of the process in which to train."""

@@ -15,7 +15,7 @@ from coinassay.agents.learning.acting import explore
 from coinassay.agents.learning.kernels import Layers, forward
 from coinassay.agents.learning.learner import Columns
 from coinassay.agents.strategy import Recipe
-from coinassay.compiling import compiled
+from coinassay.compiling import compiled, inlined, prefetch
 from coinassay.data.features import Scaler
 from coinassay.envs import Market, MarketSettings, Simulator
 from coinassay.envs.accounting import TINY, Books, Prices, Rules, Tape, advance, begin
@@ -177,14 +177,14 @@ def _typical_move(market: Market, spells: Stretches, settings: MarketSettings) -
     return max(float(move), settings.fee, 1e-6) * unit
 
 
-@compiled(_nrt=False, forceinline=True)
+@inlined
 def _look(world: World, book: int) -> None:
     world.decided[book] = world.books.row[book]
     closes, out = world.prices.close, world.observations[book]
     observe(closes, world.features, world.sight, world.books, book, out, not world.shared)
 
 
-@compiled(_nrt=False)
+@inlined
 def _restart(world: World, book: int) -> None:
     start = world.starts[world.started[0]]
     world.started[0] += 1
@@ -203,29 +203,54 @@ def _restart_all(world: World) -> None:
 @compiled(_nrt=False)
 def _step(world: World, actions: np.ndarray, rows: np.ndarray) -> None:
     at, books, seen = world.columns, world.books, world.observations
+    _copy(seen, rows, 0)
+    _copy(actions, rows, at.action)
     advance(world.prices, world.rules, books, world.tape, actions, world.rewards)
     for book in range(len(actions)):
-        row, reward, held = rows[book], 0.0, 0.0
-        decided = np.uint64(world.decided[book])
-        outcome = row[at.reached :]
-        for k in range(seen.shape[1]):
-            row[k] = seen[book, k]
-        for slot in range(actions.shape[1]):
-            row[at.action + slot] = actions[book, slot]
-            reward += world.rewards[book, slot]
-            coin = np.uint64(books.coins[book, slot])
-            held += books.holdings[book, slot] * world.prices.close[decided, coin]
-        if world.rules.log_reward:
-            held /= max(books.equity[book], TINY)
-        reward -= world.drift * held * (books.row[book] - world.decided[book])
-        ongoing = books.row[book] < books.last_row[book]
-        row[at.reward], row[at.ongoing] = reward * world.reward_gain, ongoing
-        row[at.alive] = not books.liquidated[book]
+        rows[book, np.uint64(at.reward)] = _reward(world, book)
         _look(world, book)
-        for k in range(seen.shape[1]):
-            outcome[k] = seen[book, k]
+        if world.shared:
+            _fetch_ahead(world, book)
+    _copy(seen, rows, at.reached)
+    for book in range(len(actions)):
+        ongoing = books.row[book] < books.last_row[book]
+        rows[book, np.uint64(at.alive)] = not books.liquidated[book]
+        rows[book, np.uint64(at.ongoing)] = ongoing
         if not ongoing:
             _restart(world, book)
+
+
+@inlined
+def _copy(values: np.ndarray, rows: np.ndarray, start: int) -> None:
+    for column in range(values.shape[1]):
+        for book in range(len(values)):
+            rows[book, np.uint64(start + column)] = values[book, column]
+
+
+@inlined
+def _reward(world: World, book: int) -> float:
+    """The market's reward for the last step, less what the drift alone would have paid."""
+    books, decided, reward, held = world.books, world.decided[book], 0.0, 0.0
+    for slot in range(books.coins.shape[1]):
+        reward += world.rewards[book, slot]
+        close = world.prices.close[np.uint64(decided), np.uint64(books.coins[book, slot])]
+        held += books.holdings[book, slot] * close
+    if world.rules.log_reward:
+        held /= books.equity[book] + TINY
+    return (reward - world.drift * held * (books.row[book] - decided)) * world.reward_gain
+
+
+@inlined
+def _fetch_ahead(world: World, book: int) -> None:
+    """Ask now for the scattered cells that the next step will read."""
+    prices, cells, coin = world.prices, world.sight.cells, np.uint64(world.books.coins[book, 0])
+    row = world.books.row[book] + world.rules.decision_bars
+    prefetch(prices.close, row, coin)
+    prefetch(prices.member, row, coin)
+    prefetch(prices.calm_bars, row, coin)
+    if cells.shape[1]:
+        prefetch(world.features, row, cells[coin, 0])
+        prefetch(world.features, row, cells[coin, cells.shape[1] - 1])
 
 
 @compiled()

@@ -15,7 +15,7 @@ Nothing here allocates or checks an index.
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 
 from coinassay.agents.learning.lanes import (
     BLOCK,
@@ -30,7 +30,7 @@ from coinassay.agents.learning.lanes import (
     total,
     zeros,
 )
-from coinassay.compiling import compiled
+from coinassay.compiling import compiled, inlined, prefetch
 
 Layers = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
@@ -43,10 +43,9 @@ NEGLIGIBLE = np.float32(1e-30)
 _FLAT, _TABLE, _STACK = types.float32[::1], types.float32[:, ::1], types.float32[:, :, ::1]
 _VIEW = types.Array(types.float32, 2, "A", readonly=True)
 _LAYERS = types.Tuple([_STACK, _STACK, _STACK, _FLAT])
-_inlined = njit(forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
-@_inlined
+@inlined
 def _accumulate(
     sums: Any, left: np.ndarray, row: int, last: int, right: np.ndarray, column: int
 ) -> Any:
@@ -63,7 +62,7 @@ def _accumulate(
     return plain
 
 
-@_inlined
+@inlined
 def _layer(values: np.ndarray, last: int, weights: np.ndarray, out: np.ndarray) -> None:
     """out = ReLU(values @ weights + bias)."""
     sums = registers()
@@ -77,7 +76,7 @@ def _layer(values: np.ndarray, last: int, weights: np.ndarray, out: np.ndarray) 
                 store(out, row + at, panel * LANES, gated(sums[at], sums[at]))
 
 
-@_inlined
+@inlined
 def _layer_slope(
     slope: np.ndarray, last: int, weights: np.ndarray, gate: np.ndarray, out: np.ndarray
 ) -> None:
@@ -93,9 +92,9 @@ def _layer_slope(
                 store(out, row + at, column, gated(sums[at], load(gate, row + at, column)))
 
 
-@_inlined
+@inlined
 def _add_gradient(values: np.ndarray, last: int, slope: np.ndarray, gradient: np.ndarray) -> None:
-    """gradient += values.T @ slope, and the bias's if `gradient` has a row for it."""
+    """gradient += values.T @ slope, and its last row += the sum of `slope`."""
     sums, count = registers(), values.shape[1]
     for panel in range(len(gradient)):
         matrix, bias = gradient[panel], zeros()
@@ -105,11 +104,31 @@ def _add_gradient(values: np.ndarray, last: int, slope: np.ndarray, gradient: np
             bias = _accumulate(sums, values.T, row, last, slope, panel * LANES)
             for at in range(BLOCK):
                 store(matrix, min(row + at, last), 0, sums[at])
-        if len(matrix) > count:
-            store(matrix, count, 0, add(load(matrix, count, 0), bias))
+        store(matrix, count, 0, add(load(matrix, count, 0), bias))
 
 
-@_inlined
+@inlined
+def _add_head_gradient(slope: np.ndarray, values: np.ndarray, gradient: np.ndarray) -> None:
+    """`_add_gradient` for outputs too few to fill a block, which holds partial sums instead."""
+    sums, whole = registers(), len(slope) - len(slope) % BLOCK
+    for panel in range(len(gradient)):
+        for unit in range(slope.shape[1]):
+            for at in range(BLOCK):
+                sums[at] = zeros()
+            for row in range(0, whole, BLOCK):
+                for at in range(BLOCK):
+                    vector = load(values, row + at, panel * LANES)
+                    sums[at] = multiply_add(spread(slope, row + at, unit), vector, sums[at])
+            summed = load(gradient[panel], unit, 0)
+            for at in range(BLOCK):
+                summed = add(summed, sums[at])
+            for row in range(whole, len(slope)):
+                vector = load(values, row, panel * LANES)
+                summed = multiply_add(spread(slope, row, unit), vector, summed)
+            store(gradient[panel], unit, 0, summed)
+
+
+@inlined
 def _dots(values: np.ndarray, weights: np.ndarray, unit: int, offset: float, out: Any) -> None:
     """out = values @ weights[:, unit] + offset, for results too few to fill a vector."""
     sums, last = registers(), len(values) - 1
@@ -176,7 +195,7 @@ def backward(
         if not wanted:
             _add_gradient(inputs[start:stop], size - 1, at_lower, gradients[0])
             _add_gradient(lower, PADDED, at_upper, gradients[1])
-            _add_gradient(at_heads, slope.shape[1] - 1, upper, gradients[2])
+            _add_head_gradient(at_heads, upper, gradients[2])
             for unit in range(slope.shape[1]):
                 summed = np.float32(0)
                 for row in range(len(at_heads)):
@@ -205,3 +224,23 @@ def adam(state: np.ndarray, count: int, rate: float, epsilon: float, max_norm: f
         mean[at] = single(0) if abs(first) < NEGLIGIBLE else first
         square[at] = single(0) if second < NEGLIGIBLE else second
         gradient[at] = 0
+
+
+@compiled(_nrt=False)
+def blend(state: np.ndarray, leader: np.ndarray, share: float) -> None:
+    """Move the values in Adam's `state` this share of the way to another's."""
+    for at in range(state.shape[1]):
+        state[0, at] += np.float32(share) * (leader[0, at] - state[0, at])
+
+
+@compiled(_nrt=False)
+def gather(table: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out = table[rows, : out.shape[1]], which must be at least `LANES` columns."""
+    size = out.shape[1]
+    for at in range(len(rows)):
+        ahead = rows[min(at + 2 * LANES, len(rows) - 1)]
+        for start in range(0, size + LANES - 1, LANES):
+            prefetch(table, ahead, min(start, size - 1))
+        for start in range(0, size, LANES):
+            column = min(start, size - LANES)
+            store(out, at, column, load(table, rows[at], column))

@@ -14,6 +14,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, models, register_model
 
+from coinassay.compiling import address
+
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZERO = ir.Constant(_VECTOR, None)
@@ -42,16 +44,6 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     return spare[start : start + size].reshape(shape)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    kind, *index_types = signature.args[:3]
-    array = context.make_array(kind)(context, builder, arguments[0])
-    index = [
-        context.cast(builder, value, given, types.intp)
-        for value, given in zip(arguments[1:3], index_types, strict=True)
-    ]
-    return cgutils.get_item_pointer(context, builder, kind, array, index)
-
-
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32")
@@ -68,8 +60,8 @@ def load(_: Any, array: Any, row: Any, column: Any) -> Any:
     """`array[row, column : column + LANES]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        cell = address(context, builder, signature, arguments)
+        return builder.load(builder.bitcast(cell, _VECTOR.as_pointer()), align=4)
 
     return _lanes(array, row, column), generate
 
@@ -79,8 +71,8 @@ def store(_: Any, array: Any, row: Any, column: Any, values: Any) -> Any:
     """`array[row, column : column + LANES] = values`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, signature, arguments)
-        builder.store(arguments[3], builder.bitcast(address, _VECTOR.as_pointer()), align=4)
+        cell = address(context, builder, signature, arguments)
+        builder.store(arguments[3], builder.bitcast(cell, _VECTOR.as_pointer()), align=4)
 
     return types.void(array, row, column, values), generate
 
@@ -90,7 +82,7 @@ def spread(_: Any, array: Any, row: Any, column: Any) -> Any:
     """`array[row, column]` in every lane. This array may have any strides."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value, lane = builder.load(_address(context, builder, signature, arguments)), ir.IntType(32)
+        value, lane = builder.load(address(context, builder, signature, arguments)), ir.IntType(32)
         first = builder.insert_element(_ZERO, value, lane(0))
         return builder.shuffle_vector(first, _ZERO, ir.Constant(ir.VectorType(lane, LANES), None))
 

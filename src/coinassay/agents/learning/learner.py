@@ -1,12 +1,14 @@
 """What PPO, TD3 and SAC have in common: the table of transitions, and how one is driven."""
 
+import math
 from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from coinassay.agents.learning.backend import Array, Backend, Network
+from coinassay.agents.learning.backend import Backend, Network
+from coinassay.agents.learning.lanes import LANES
 from coinassay.agents.settings import AgentSettings
 
 LOG_STD_LIMITS = (-20.0, 2.0)  # of SAC's noise
@@ -24,11 +26,13 @@ class Columns(NamedTuple):
     ongoing: int  # 0 after an episode's last step, however it ended
     reached: int  # the observation that the action led to
     next_action: int
-    size: int
+    end: int
+    size: int  # with the padding that `gather` needs
 
     @classmethod
     def of(cls, observed: int, actions: int) -> "Columns":
-        return cls(*np.cumsum([observed, actions, 1, 1, 1, observed, actions]).tolist())
+        *starts, end = np.cumsum([observed, actions, 1, 1, 1, observed, actions]).tolist()
+        return cls._make([*starts, end, max(end, LANES)])
 
 
 class Learner(ABC):
@@ -51,12 +55,18 @@ class Learner(ABC):
         """Update from (steps, environments, columns) transitions, drawn with standard `noise`."""
 
     def normal(self, *rows: int) -> np.ndarray:
-        """Standard normal noise for an action in each of `rows`."""
-        return self.rng.standard_normal((*rows, self.actions), dtype=np.float32)
+        """Standard normal noise for an action in each of `rows`.
 
-    def over_actions(self, values: Array) -> Array:
-        """Each row's sum, as a column."""
-        return values if self.actions == 1 else values.sum(axis=1, keepdims=True)
+        By Box and Muller's transform, which NumPy vectorises as it does not its own method.
+        """
+        count = math.prod(rows) * self.actions
+        radius, angle = pairs = self.rng.random((2, -(-count // 2)), dtype=np.float32)
+        radius = np.sqrt(-2 * np.log(1 - radius))
+        angle *= 2 * math.pi
+        np.cos(angle, out=pairs[0])
+        np.sin(angle, out=angle)
+        pairs *= radius
+        return pairs.ravel()[:count].reshape(*rows, self.actions)
 
     def layer_shapes(self, inputs: int, outputs: int) -> list[tuple[int, int]]:
         """(outputs, inputs) for each layer of a network."""

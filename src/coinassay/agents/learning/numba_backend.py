@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from coinassay.agents.learning.backend import Weights
-from coinassay.agents.learning.kernels import CHUNK, Layers, adam, backward, forward
+from coinassay.agents.learning.kernels import CHUNK, Layers, adam, backward, blend, forward
 from coinassay.agents.learning.lanes import LANES, aligned_zeros
 
 
@@ -109,24 +109,17 @@ class NumbaModel:
         adam(self._state, self._steps, rate, epsilon, max_norm)
 
     def follow(self, leader: "NumbaModel", tau: float) -> None:
-        values = self._state[0]
-        values += tau * (leader._state[0] - values)
+        blend(self._state, leader._state, tau)
 
 
 class NumbaBackend:
-    xp = np
     precision = "float32"
 
     def model(self, networks: Sequence[Weights], free: Sequence[float] = ()) -> NumbaModel:
         return NumbaModel(networks, free)
 
-    def array(self, values: np.ndarray) -> np.ndarray:
-        return values
-
-    numpy = array
-
-    def take(self, table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return table.take(rows, axis=0)
+    def qr(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.linalg.qr(matrix)
 
     def running(self) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")  # a fit that diverges ends in an error of its own

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from coinassay.agents.learning.backend import Array, Weights
+from coinassay.agents.learning.backend import Weights
+from coinassay.agents.learning.kernels import gather
+from coinassay.agents.learning.lanes import aligned_zeros
 from coinassay.agents.learning.learner import LOG_STD_LIMITS, Learner
 
 MAX_REPLAY = 1_000_000
@@ -23,7 +25,8 @@ class TwinCritics(Learner):
         super().__init__(*args)
         twins = [self._initial(self.observed + self.actions, 1) for _ in range(2)]
         self.critics, self.targets = self.backend.model(twins), self.backend.model(twins)
-        self._replay: Array = None
+        self._replay = np.empty(0)
+        self._batch = aligned_zeros(self.settings.batch_size, self.columns.size)
         self._added = 0
 
     def _initial(self, inputs: int, outputs: int, last_gain: float = 1.0) -> Weights:
@@ -36,34 +39,35 @@ class TwinCritics(Learner):
         return layers
 
     @abstractmethod
-    def update(self, batch: Array, rate: float) -> None:
+    def update(self, batch: np.ndarray, rate: float) -> None:
         """One gradient step, which may overwrite the batch's actions."""
 
     def learn(self, rollout: np.ndarray, noise: np.ndarray, rate: float) -> None:
-        settings, backend = self.settings, self.backend
+        settings = self.settings
         rows = rollout.reshape(-1, self.columns.size)
-        if self._replay is None:  # a ring of whole rollouts; unused pages cost nothing
+        if not self._added:  # a ring of whole rollouts; unused pages cost nothing
             capacity = -(-MAX_REPLAY // len(rows)) * len(rows)
-            self._replay = backend.array(np.empty((capacity, rows.shape[1]), dtype=np.float32))
+            self._replay = np.empty((capacity, rows.shape[1]), dtype=np.float32)
         start = self._added % len(self._replay)
-        self._replay[start : start + len(rows)] = backend.array(rows)
+        self._replay[start : start + len(rows)] = rows
         self._added += len(rows)
         held, ratio = min(self._added, len(self._replay)), settings.replay_ratio
         samples = held if isinstance(ratio, str) else ratio * len(rows)
-        for _ in range(max(1, round(samples / settings.batch_size))):
-            chosen = self.rng.integers(held, size=settings.batch_size)
-            self.update(backend.take(self._replay, chosen), rate)
+        shape = max(1, round(samples / settings.batch_size)), settings.batch_size
+        for chosen in self.rng.integers(held, size=shape):
+            gather(self._replay, chosen, self._batch)
+            self.update(self._batch, rate)
 
-    def noise(self, batch: Array) -> Array:
-        return self.backend.array(self.normal(len(batch)))
-
-    def target_value(self, batch: Array, next_actions: Array) -> Array:
+    def target_value(self, batch: np.ndarray, next_actions: np.ndarray) -> np.ndarray:
         """The lower target critic's value of taking these actions next."""
-        batch[:, self.columns.next_action :] = next_actions
-        first, second = (net(batch[:, self.columns.reached :]) for net in self.targets.networks)
-        return self.backend.xp.minimum(first, second)
+        at = self.columns
+        batch[:, at.next_action : at.end] = next_actions
+        first, second = (net(batch[:, at.reached : at.end]) for net in self.targets.networks)
+        return np.minimum(first, second)
 
-    def fit_critics(self, batch: Array, future: Array, weight: float, rate: float) -> None:
+    def fit_critics(
+        self, batch: np.ndarray, future: np.ndarray, weight: float, rate: float
+    ) -> None:
         """One step down `weight` times the sum of the critics' mean squared errors."""
         at = self.columns
         future *= batch[:, at.alive, None]
@@ -72,7 +76,7 @@ class TwinCritics(Learner):
             net.backward((net(batch[:, : at.reward]) - targets) * (2 * weight / len(batch)))
         self.critics.step(rate)
 
-    def paired(self, batch: Array, actions: Array) -> Array:
+    def paired(self, batch: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """The batch's observations with other actions, as a critic takes them."""
         batch[:, self.columns.action : self.columns.reward] = actions
         return batch[:, : self.columns.reward]
@@ -91,19 +95,21 @@ class TD3(TwinCritics):
     def exploration(self) -> float:
         return self.settings.exploration
 
-    def update(self, batch: Array, rate: float) -> None:
-        at, xp = self.columns, self.backend.xp
-        actions = xp.tanh(self.target_policy.networks[0](batch[:, at.reached : at.next_action]))
-        actions += (TARGET_NOISE * self.noise(batch)).clip(-TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT)
+    def update(self, batch: np.ndarray, rate: float) -> None:
+        at = self.columns
+        actions = np.tanh(self.target_policy.networks[0](batch[:, at.reached : at.next_action]))
+        actions += (TARGET_NOISE * self.normal(len(batch))).clip(
+            -TARGET_NOISE_LIMIT, TARGET_NOISE_LIMIT
+        )
         self.fit_critics(batch, self.target_value(batch, actions.clip(-1.0, 1.0)), 1.0, rate)
         self._updates += 1
         if self._updates % POLICY_DELAY:
             return
 
-        actions = xp.tanh(self.actor(batch[:, : at.action]))
+        actions = np.tanh(self.actor(batch[:, : at.action]))
         critic = self.critics.networks[0]
         values = critic(self.paired(batch, actions))
-        slope = critic.input_slope(xp.full_like(values, -1 / len(batch)), self.actions)
+        slope = critic.input_slope(np.full_like(values, -1 / len(batch)), self.actions)
         self.actor.backward(slope * (1 - actions * actions))
         self.policy.step(rate)
         self.targets.follow(self.critics, self.settings.tau)
@@ -113,11 +119,11 @@ class TD3(TwinCritics):
 class Draw(NamedTuple):
     """A sample of the squashed Gaussian, with the pieces that its gradient needs."""
 
-    actions: Array
-    log_likelihood: Array
-    offset: Array  # from the mean, before squashing
-    squash_slope: Array
-    unclipped: Array
+    actions: np.ndarray
+    log_likelihood: np.ndarray
+    offset: np.ndarray  # from the mean, before squashing
+    squash_slope: np.ndarray
+    unclipped: np.ndarray
 
 
 class SAC(TwinCritics):
@@ -134,20 +140,22 @@ class SAC(TwinCritics):
     def exploration(self) -> float:
         return 1.0
 
-    def _draw(self, observations: Array) -> Draw:
-        xp, heads, noise = self.backend.xp, self.actor(observations), self.noise(observations)
+    def _draw(self, observations: np.ndarray) -> Draw:
+        heads, noise = self.actor(observations), self.normal(len(observations))
         mean, raw_log_std = heads[:, : self.actions], heads[:, self.actions :]
         log_std = raw_log_std.clip(*LOG_STD_LIMITS)
-        offset = xp.exp(log_std) * noise
-        actions = xp.tanh(mean + offset)
+        offset = np.exp(log_std) * noise
+        actions = np.tanh(mean + offset)
         squash_slope = 1 - actions * actions
         log_density = -0.5 * (noise * noise + math.log(2 * math.pi)) - log_std
-        log_likelihood = self.over_actions(log_density - xp.log(squash_slope + SQUASH_EPSILON))
+        log_likelihood = log_density - np.log(squash_slope + SQUASH_EPSILON)
+        if self.actions > 1:
+            log_likelihood = log_likelihood.sum(axis=1, keepdims=True)
         return Draw(actions, log_likelihood, offset, squash_slope, log_std == raw_log_std)
 
-    def update(self, batch: Array, rate: float) -> None:
-        at, xp, size = self.columns, self.backend.xp, len(batch)
-        temperature = xp.exp(self.log_temperature.free[0])
+    def update(self, batch: np.ndarray, rate: float) -> None:
+        at, size = self.columns, len(batch)
+        temperature = np.exp(self.log_temperature.free[0])
         following = self._draw(batch[:, at.reached : at.next_action])
         future = self.target_value(batch, following.actions)
         self.fit_critics(batch, future - temperature * following.log_likelihood, 0.5, rate)
@@ -156,14 +164,13 @@ class SAC(TwinCritics):
         draw = self._draw(batch[:, : at.action])
         pairs = self.paired(batch, draw.actions)
         first, second = self.critics.networks
-        values = first(pairs)
-        at_first = (values < second(pairs)) * xp.full_like(values, -1.0)
+        at_first = -(first(pairs) < second(pairs)).astype(np.float32)
         slope = first.input_slope(at_first, self.actions)
         slope += second.input_slope(-1 - at_first, self.actions)
         slope += 2 * temperature * draw.actions / (draw.squash_slope + SQUASH_EPSILON)
         at_mean = slope * draw.squash_slope / size
         at_log_std = (at_mean * draw.offset - temperature / size) * draw.unclipped
-        self.actor.backward(xp.concatenate([at_mean, at_log_std], axis=1))
+        self.actor.backward(np.concatenate([at_mean, at_log_std], axis=1))
         self.policy.step(rate)
 
         # The temperature rises while the entropy is below minus the number of actions.

@@ -4,10 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 
-from coinassay.agents.learning.backend import Array, Weights
+from coinassay.agents.learning.backend import Weights
+from coinassay.agents.learning.kernels import gather
+from coinassay.agents.learning.lanes import LANES, aligned_zeros
 from coinassay.agents.learning.learner import Learner
+from coinassay.compiling import compiled
 
 CLIP = 0.2
 VALUE_WEIGHT = 0.5
@@ -24,97 +26,147 @@ class PPO(Learner):
         log_std = [math.log(self.settings.exploration)] * self.actions
         self.model = self.backend.model(networks, log_std)
         self.actor, self.critic = self.model.networks
+        self._batch = aligned_zeros(self.settings.batch_size, max(self.columns.reached, LANES))
 
     def _initial(self, outputs: int, last_gain: float) -> Weights:
         """Orthogonal weights (Saxe et al., 2014). A small last gain starts the actor at rest."""
-        backend, layers = self.backend, []
+        layers = []
         gains = (math.sqrt(2), math.sqrt(2), last_gain)
         for shape, gain in zip(self.layer_shapes(self.observed, outputs), gains, strict=True):
             tall = self.rng.standard_normal((max(shape), min(shape)), dtype=np.float32)
-            basis, triangle = map(backend.numpy, backend.xp.linalg.qr(backend.array(tall)))
+            basis, triangle = self.backend.qr(tall)
             basis = basis * np.copysign(gain, triangle.diagonal())
             layers.append((basis if basis.shape == shape else basis.T, np.zeros(shape[0], "f")))
         return layers
 
     def exploration(self) -> np.ndarray:
-        return np.exp(self.backend.numpy(self.model.free))
+        return np.exp(self.model.free)
 
     def learn(self, rollout: np.ndarray, noise: np.ndarray, rate: float) -> None:
-        backend, size = self.backend, self.settings.batch_size
-        table = self.prepare(rollout, noise)
+        table, size = self.prepare(rollout, noise), self.settings.batch_size
         for _ in range(self.settings.epochs):
-            order = self.rng.permutation(len(table))
+            order = _permutation(self.rng.random(len(table)))
             for start in range(0, len(table), size):
-                self.update(backend.take(table, order[start : start + size]), rate)
+                rows = order[start : start + size]
+                gather(table, rows, batch := self._batch[: len(rows)])
+                self.update(batch, rate)
 
-    def prepare(self, rollout: np.ndarray, noise: np.ndarray) -> Array:
-        """Rows of an observation, an action, and its log likelihood, advantage and return."""
-        at, backend, settings = self.columns, self.backend, self.settings
+    def prepare(self, rollout: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Overwrite what follows each action with its log likelihood, advantage and return."""
+        at, settings = self.columns, self.settings
         rows = rollout.reshape(-1, at.size)
-        values = self._values(rows[:, : at.action]).reshape(rollout.shape[:2])
+        values = self._values(rows[:, : at.action])
         # Where the next row does not continue the episode, the critic values what was reached.
-        cut = rollout[:, :, at.ongoing] == 0
-        cut[-1] = True
-        ends = rollout[cut]
-        beyond = self._values(ends[:, at.reached : at.next_action]) * ends[:, at.alive]
-        rewards = np.ascontiguousarray(rollout[:, :, at.reward])
-        advantages = _advantages(rewards, values, cut, beyond, settings.gamma, settings.gae_lambda)
-
-        rows[:, at.reward + 1] = advantages.ravel()
-        rows[:, at.reward + 2] = (advantages + values).ravel()
-        table = backend.array(rows)[:, : at.reward + 3]
-        squares = backend.array(np.square(noise).reshape(len(rows), -1))
-        table[:, at.reward : at.reward + 1] = self._log_likelihood(squares)
-        return table
+        rollout[-1, :, at.ongoing] = 0
+        cut = np.flatnonzero(rows[:, at.ongoing] == 0)
+        beyond = self._values(rows[cut, at.reached : at.next_action]) * rows[cut, at.alive]
+        discounts = settings.gamma, settings.gae_lambda
+        noise = noise.reshape(len(rows), -1)
+        _estimate(rows, at.reward, len(rollout[0]), values, beyond, *discounts)
+        rows[:, at.reward] = -0.5 * np.einsum("ij,ij->i", noise, noise) - self.model.free.sum()
+        return rows
 
     def _values(self, observations: np.ndarray) -> np.ndarray:
-        inputs, size = self.backend.array(observations), self.settings.batch_size
-        parts = [self.critic(inputs[start : start + size]) for start in range(0, len(inputs), size)]
-        return self.backend.numpy(self.backend.xp.concatenate(parts)).ravel()
+        size = self.settings.batch_size
+        starts = range(0, len(observations), size)
+        return np.concatenate([self.critic(observations[at : at + size]) for at in starts]).ravel()
 
-    def _log_likelihood(self, squared_noise: Array) -> Array:
-        """Up to a constant, which cancels in the ratio."""
-        return self.over_actions(-0.5 * squared_noise - self.model.free)
-
-    def update(self, batch: Array, rate: float) -> None:
+    def update(self, batch: np.ndarray, rate: float) -> None:
         """One step down the clipped surrogate loss plus the weighted value error."""
-        at, xp, size = self.columns, self.backend.xp, len(batch)
-        observations, actions = batch[:, : at.action], batch[:, at.action : at.reward]
-        before, advantages, returns = (batch[:, at.reward + k, None] for k in range(3))
-        if size > 1:
-            advantages = advantages - advantages.sum() / size
-            advantages /= ((advantages * advantages).sum() / (size - 1)) ** 0.5 + 1e-8
-        inverse_std = xp.exp(-self.model.free)
-        noise = (actions - self.actor(observations)) * inverse_std
-        squared_noise = noise * noise
-        ratio = xp.exp(self._log_likelihood(squared_noise) - before)
-        gain = advantages * ratio
-        unclipped = gain <= advantages * ratio.clip(1 - CLIP, 1 + CLIP)
-        slope = xp.where(unclipped, gain, 0.0) * (-1 / size)  # at the log likelihood
-
-        self.actor.backward(slope * noise * inverse_std)
-        self.model.free_gradient[:] = (slope * (squared_noise - 1)).sum(axis=0)
-        self.critic.backward((self.critic(observations) - returns) * (2 * VALUE_WEIGHT / size))
-        self.model.step(rate, ADAM_EPSILON, MAX_NORM)
+        model, observations = self.model, batch[:, : self.observed]
+        means, values = self.actor(observations), self.critic(observations)
+        ratios = _log_ratios(batch, self.observed, means, model.free)
+        np.exp(ratios, out=ratios)
+        _slopes(batch, self.observed, ratios, means, values, model.free, model.free_gradient)
+        self.actor.backward(means)
+        self.critic.backward(values)
+        model.step(rate, ADAM_EPSILON, MAX_NORM)
 
 
-@njit(cache=True)
-def _advantages(
-    rewards: np.ndarray,
+@compiled()
+def _permutation(uniform: np.ndarray) -> np.ndarray:
+    """Fisher and Yates's shuffle, five times as fast as NumPy's given the random numbers."""
+    order = np.empty(len(uniform), dtype=np.int64)
+    for at in range(len(order)):
+        other = np.uint64(int(uniform[at] * (at + 1)))
+        order[at] = order[other]
+        order[other] = at
+    return order
+
+
+@compiled(_nrt=False)
+def _estimate(
+    rows: np.ndarray,
+    reward_at: int,
+    books: int,
     values: np.ndarray,
-    cut: np.ndarray,
     beyond: np.ndarray,
     gamma: float,
     gae_lambda: float,
+) -> None:
+    """Replace each row's `alive` with its generalised advantage, and `ongoing` with its return.
+
+    `beyond` has the value that follows each row that is not ongoing, in order.
+    """
+    outcomes, unused = rows[:, reward_at:], len(beyond)
+    for row in range(len(rows) - 1, -1, -1):
+        if outcomes[row, 2]:
+            future = values[row + books] + gae_lambda * outcomes[row + books, 1]
+        else:
+            unused -= 1
+            future = beyond[unused]
+        outcomes[row, 2] = outcomes[row, 0] + gamma * future
+        outcomes[row, 1] = outcomes[row, 2] - values[row]
+
+
+@compiled(fastmath={"contract"})
+def _log_ratios(
+    batch: np.ndarray, observed: int, means: np.ndarray, log_std: np.ndarray
 ) -> np.ndarray:
-    """Generalised advantage estimates. `beyond` has the value that follows each `cut`, in order."""
-    out, unused = np.empty_like(values), len(beyond)
-    for step in range(len(out) - 1, -1, -1):
-        for book in range(out.shape[1] - 1, -1, -1):
-            if cut[step, book]:
-                unused -= 1
-                future = beyond[unused]
-            else:
-                future = values[step + 1, book] + gae_lambda * out[step + 1, book]
-            out[step, book] = rewards[step, book] + gamma * future - values[step, book]
-    return out
+    """Each action's log likelihood less its earlier one. Its noise replaces `means`."""
+    ratios, earlier = np.empty(len(batch), dtype=np.float32), batch[:, observed + len(log_std)]
+    for row in range(len(batch)):
+        ratios[row] = -earlier[row]
+    for at in range(len(log_std)):
+        log, actions, noise = log_std[at], batch[:, observed + at], means[:, at]
+        inverse_std = np.exp(-log)
+        for row in range(len(batch)):
+            noise[row] = drawn = (actions[row] - noise[row]) * inverse_std
+            ratios[row] -= np.float32(0.5) * drawn * drawn + log
+    return ratios
+
+
+@compiled(_nrt=False, fastmath={"contract", "reassoc"})
+def _slopes(
+    batch: np.ndarray,
+    observed: int,
+    ratios: np.ndarray,
+    noise: np.ndarray,
+    values: np.ndarray,
+    log_std: np.ndarray,
+    at_log_std: np.ndarray,
+) -> None:
+    """Replace `noise` with the loss's slope at the means, and `values` with its slope at them."""
+    single, size, outcomes = np.float32, len(batch), batch[:, observed + len(log_std) + 1 :]
+    centre, gain = single(0), single(1 / size)
+    if size > 1:  # advantages are standardised within the batch
+        summed = squares = single(0)
+        for row in range(size):
+            summed += outcomes[row, 0]
+        centre = single(summed / size)
+        for row in range(size):
+            squares += (outcomes[row, 0] - centre) * (outcomes[row, 0] - centre)
+        gain = single(gain / (np.sqrt(squares / (size - 1)) + 1e-8))
+    low, high, weight = single(1 - CLIP), single(1 + CLIP), single(2 * VALUE_WEIGHT / size)
+    for row in range(size):
+        advantage, ratio = (outcomes[row, 0] - centre) * gain, ratios[row]
+        clipped = ((advantage > 0) & (ratio > high)) | ((advantage < 0) & (ratio < low))
+        ratios[row] = single(0) if clipped else -advantage * ratio  # at the log likelihood
+        values[row, 0] = (values[row, 0] - outcomes[row, 1]) * weight
+    for at in range(len(log_std)):
+        inverse_std, summed = np.exp(-log_std[at]), single(0)
+        for row in range(size):
+            drawn = noise[row, at]
+            summed += ratios[row] * (drawn * drawn - single(1))
+            noise[row, at] = ratios[row] * drawn * inverse_std
+        at_log_std[at] = summed

@@ -19,30 +19,34 @@ _relu_backward = torch.ops.aten.threshold_backward.grad_input
 
 
 class TorchNetwork:
-    """Each list holds a layer's weight, then its bias. Inputs and results are float32."""
+    """Each list holds a layer's weight, then its bias."""
 
     def __init__(self, exact: list[Tensor], working: list[Tensor], gradients: list[Tensor]) -> None:
         self._exact, self._gradients = exact, gradients
         self._weights, self._biases = working[::2], working[1::2]
-        self._dtype = working[0].dtype
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        values, self._inputs = inputs.to(self._dtype), []
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self._weights[0])
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        values = self._tensor(inputs)
+        self._inputs: list[Tensor] = []
         for depth, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
             self._inputs.append(values.relu_() if depth else values)
             values = torch.addmm(bias, values, weight.T)
-        return values.float()
+        return values.float().numpy(force=True)
 
-    def backward(self, slope: Tensor) -> None:
+    def backward(self, slope: np.ndarray) -> None:
         for depth, at_layer in enumerate(self._layer_slopes(slope)):
             torch.mm(at_layer.T, self._inputs[depth], out=self._gradients[2 * depth])
             torch.sum(at_layer, 0, out=self._gradients[2 * depth + 1])
 
-    def input_slope(self, slope: Tensor, last: int) -> Tensor:
-        return (self._layer_slopes(slope)[0] @ self._weights[0][:, -last:]).float()
+    def input_slope(self, slope: np.ndarray, last: int) -> np.ndarray:
+        at_inputs = self._layer_slopes(slope)[0] @ self._weights[0][:, -last:]
+        return at_inputs.float().numpy(force=True)
 
-    def _layer_slopes(self, slope: Tensor) -> list[Tensor]:
-        slopes = [slope.to(self._dtype)]
+    def _layer_slopes(self, slope: np.ndarray) -> list[Tensor]:
+        slopes = [self._tensor(slope)]
         for depth in (2, 1):
             earlier = slopes[0] @ self._weights[depth]
             slopes.insert(0, _relu_backward(earlier, self._inputs[depth], 0, grad_input=earlier))
@@ -73,25 +77,30 @@ class TorchModel:
             torch.zeros(sum(sizes) + len(free), device=device) for _ in range(4)
         )
         self._steps = self._values.new_zeros(())
-        self._exact, self.free = self._values.split([sum(sizes), len(free)])
-        self._exact_gradient, self.free_gradient = self._gradient.split([sum(sizes), len(free)])
+        self._exact, self._free = self._values.split([sum(sizes), len(free)])
+        self._exact_gradient, self._free_gradient = self._gradient.split([sum(sizes), len(free)])
         self._working = self._exact.to(dtype)
         self._working_gradient = self._exact_gradient.to(dtype)
         views = [
-            [_shaped(flat[end - p.size : end], p.shape) for end, p in zip(ends, parts, strict=True)]
+            [_shaped(piece, p.shape) for piece, p in zip(flat.split(sizes), parts, strict=True)]
             for flat in (self._exact, self._working, self._working_gradient)
-            for ends in [np.cumsum(sizes, dtype=int)]
         ]
         for view, part in zip(views[0], parts, strict=True):
             view.copy_(torch.from_numpy(part))
-        self.free.copy_(torch.tensor(free))
+        self._free.copy_(torch.tensor(free))
+        self.free_gradient = np.zeros(len(free), dtype=np.float32)
         self._working.copy_(self._exact)
         self.networks = [
             TorchNetwork(*(each[at : at + 6] for each in views)) for at in range(0, len(parts), 6)
         ]
 
+    @property
+    def free(self) -> np.ndarray:
+        return self._free.numpy(force=True)
+
     def step(self, rate: float, epsilon: float = 1e-8, max_norm: float = np.inf) -> None:
         self._exact_gradient.copy_(self._working_gradient)
+        self._free_gradient.copy_(torch.from_numpy(self.free_gradient))
         if max_norm < np.inf:
             norm = float(torch.linalg.vector_norm(self._gradient))
             if norm > max_norm:
@@ -120,8 +129,6 @@ class TorchModel:
 
 
 class TorchBackend:
-    xp = torch
-
     def __init__(self, device: str, precision: str) -> None:
         if device != "cpu":
             check_gpu(device)
@@ -133,14 +140,9 @@ class TorchBackend:
     def model(self, networks: Sequence[Weights], free: Sequence[float] = ()) -> TorchModel:
         return TorchModel(networks, free, self._device, getattr(torch, self.precision))
 
-    def array(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
-
-    def numpy(self, values: Tensor) -> np.ndarray:
-        return values.numpy(force=True)
-
-    def take(self, table: Tensor, rows: np.ndarray) -> Tensor:
-        return table.index_select(0, self.array(rows))
+    def qr(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        basis, triangle = torch.linalg.qr(torch.from_numpy(matrix))
+        return basis.numpy(), triangle.numpy()
 
     @contextmanager
     def running(self) -> Iterator[None]:
