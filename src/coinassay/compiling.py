@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 # For a helper that allocates nothing, and that only compiled code calls. It is compiled into its
 # callers, so it needs no cache and no wrapper for Python.
-inlined_with = partial(
+inlined_with: Any = partial(
     njit,
     error_model="numpy",
     forceinline=True,
@@ -23,12 +22,14 @@ inlined_with = partial(
     _nrt=False,
 )
 inlined = inlined_with()
+intrinsic: Any = extending.intrinsic  # whose own annotations count the typing context as an argument
 
 
 def compiled(*signatures: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Like `njit(cache=True)`, which notices a change to the function's own file only.
 
     numba names a cache file after its function, so the name takes a digest of the other files.
+    Division by zero gives NumPy's results, and raises nothing.
     """
 
     def decorate(function: Callable[..., Any]) -> Any:
@@ -36,7 +37,11 @@ def compiled(*signatures: Any, **options: Any) -> Callable[[Callable[..., Any]],
         for name in sorted(_compiled_imports(function.__module__, set())):
             digest.update(Path(str(sys.modules[name].__file__)).read_bytes())
         function.__qualname__ += f"_{digest.hexdigest()[:12]}"
-        return njit(*signatures, cache=True, error_model="numpy", **options)(function)
+        jit = partial(njit, *signatures, error_model="numpy", **options)
+        try:
+            return jit(cache=True)(function)
+        except RuntimeError:  # numba can write neither beside the source nor in the home folder
+            return jit()(function)
 
     return decorate
 

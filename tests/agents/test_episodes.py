@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,7 +31,8 @@ def cells(observations):
 def test_episodes_start_evenly_where_a_coin_can_be_held_and_stay_in_their_range():
     member = np.ones((60, 2), dtype=bool)
     member[10:45, 1] = False
-    market = replace(by_hand(np.full((60, 2), 10.0)), member=member)
+    universe = SimpleNamespace(members=lambda *_: member, top=None)
+    market = featureless(candles_by_hand(np.full((60, 2), 10.0)), universe)
     agent = AgentSettings(environments=500, episode_steps=4)
     recipe = Recipe(agent=agent, market=MarketSettings(decision_bars=1))
     episodes = Episodes(market, [range(1, 20), range(40, 50)], recipe, telling(2))

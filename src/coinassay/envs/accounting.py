@@ -433,7 +433,7 @@ def _book(
 
 @inlined
 def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int) -> None:
-    """Pay the bar's funding, or liquidate if every position at its worst would breach the margin."""
+    """Pay the bar's funding, or liquidate if all positions at their worst breach the margin."""
     slots, surplus = books.coins.shape[1], books.cash[book]
     for slot in range(slots):
         if books.holdings[book, slot]:

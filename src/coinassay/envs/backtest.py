@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-from numba import njit
 
+from coinassay.compiling import compiled
 from coinassay.data.features import Scaler
 from coinassay.envs.ledger import Ledger
 from coinassay.envs.market import Market
@@ -86,7 +86,7 @@ def on_decision_bars(weights: np.ndarray, settings: MarketSettings) -> np.ndarra
     return targets
 
 
-@njit(cache=True)
+@compiled()
 def standing(targets: np.ndarray, tradable: np.ndarray, delay: int) -> np.ndarray:
     """The orders `delay` bars later, each repeated until a bar on which it can fill."""
     orders, waiting = np.empty(targets.shape), np.full(targets.shape[1], np.nan)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba import njit
 
+from coinassay.compiling import compiled
 from coinassay.envs.market import Market
 from coinassay.metrics import ratio
 from coinassay.pbo.skill import passive_returns
@@ -134,7 +134,7 @@ def _inverse(equity: np.ndarray) -> np.ndarray:
     return np.divide(1, equity, out=np.zeros(len(equity)), where=equity > 0)
 
 
-@njit(cache=True)
+@compiled()
 def _count_changes(fills: np.ndarray, holdings: np.ndarray, holdable: np.ndarray) -> int:
     entered, count = np.zeros(fills.shape[1], dtype=np.bool_), 0
     for row in range(len(fills)):

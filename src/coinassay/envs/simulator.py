@@ -61,14 +61,20 @@ class Simulator:
         self.view = View.of(scaler, settings, feature_count, self.rules.max_weight)
         shape = (portfolios, slots or coins)
         self.observation_size = 1 + shape[1] * (self.view.position_size + len(scaler.names))
+        row, last_row, skipped_orders = np.zeros((3, portfolios), dtype=np.int64)
+        holdings, closing, opening, flows = np.zeros((4, *shape))
         self.books = Books(
-            np.full(portfolios, settings.initial_cash),
-            np.tile(np.arange(shape[1]) % coins, (portfolios, 1)),
-            np.zeros(shape),
-            *np.zeros((3, portfolios), dtype=np.int64),
-            np.zeros(portfolios, dtype=bool),
-            *np.zeros((3, *shape)),
-            np.zeros(portfolios),
+            cash=np.full(portfolios, settings.initial_cash),
+            coins=np.tile(np.arange(shape[1]) % coins, (portfolios, 1)),
+            holdings=holdings,
+            row=row,
+            last_row=last_row,
+            skipped_orders=skipped_orders,
+            liquidated=np.zeros(portfolios, dtype=bool),
+            closing=closing,
+            opening=opening,
+            flows=flows,
+            equity=np.zeros(portfolios),
         )
         self.tape = Tape(
             np.zeros(portfolios, dtype=np.int64),

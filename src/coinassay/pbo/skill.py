@@ -11,9 +11,9 @@ The twin holds w − v. As v is known before its bar and sums to zero, no consta
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from coinassay.compiling import compiled
 from coinassay.errors import InputError
 from coinassay.metrics import Floats
 
@@ -44,7 +44,7 @@ def passive_returns(weights: ArrayLike, returns: ArrayLike, member: ArrayLike) -
     return _twin_returns(held, moves, allowed)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+@compiled(nogil=True, fastmath={"reassoc"})
 def _twin_returns(weights: Floats, returns: Floats, member: np.ndarray) -> Floats:
     bars, coins = weights.shape
     earned = np.zeros(bars)

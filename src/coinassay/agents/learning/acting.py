@@ -3,29 +3,36 @@
 import numpy as np
 
 from coinassay.agents.learning.kernels import Layers, forward
-from coinassay.agents.learning.learner import LOG_STD_LIMITS
-from coinassay.compiling import compiled
+from coinassay.compiling import compiled, inlined
 from coinassay.envs.accounting import Books, Prices, Rules, Tape, advance
 from coinassay.envs.observation import View, observe
 
 ALGORITHMS = ("ppo", "td3", "sac")  # compiled code knows each by its place here
 _PPO, _TD3, _SAC = range(3)
+LOG_STD_LIMITS = (-20.0, 2.0)  # of SAC's noise
+
+
+@inlined
+def _tanh(value: np.float32) -> np.float32:
+    """Several times as fast as the C library's, and within 2e-7 of it."""
+    one = np.float32(1)
+    return one - np.float32(2) / (np.exp(value + value) + one)
 
 
 @compiled(_nrt=False)
 def explore(algorithm: int, heads: np.ndarray, noise: np.ndarray, actions: np.ndarray) -> None:
     """Fill in `actions`. PPO learns from its unclipped ones, which the market clips."""
-    one, (low, high) = np.float32(1), LOG_STD_LIMITS
+    one, low, high = np.float32(1), np.float32(LOG_STD_LIMITS[0]), np.float32(LOG_STD_LIMITS[1])
     for row in range(len(actions)):
         for at in range(actions.shape[1]):
             mean, shift = heads[row, at], noise[row, at]
             if algorithm == _PPO:
                 actions[row, at] = mean + shift
             elif algorithm == _TD3:
-                actions[row, at] = min(max(np.tanh(mean) + shift, -one), one)
+                actions[row, at] = min(max(_tanh(mean) + shift, -one), one)
             else:
-                log_std = np.float32(min(max(heads[row, actions.shape[1] + at], low), high))
-                actions[row, at] = np.tanh(mean + np.exp(log_std) * shift)
+                log_std = min(max(heads[row, actions.shape[1] + at], low), high)
+                actions[row, at] = _tanh(mean + np.exp(log_std) * shift)
 
 
 @compiled(_nrt=False)

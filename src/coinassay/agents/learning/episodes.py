@@ -97,7 +97,7 @@ class Episodes:
         self.simulator = simulator
         self._stretches = spells = Stretches.of(market.member, ranges)
         if not shared:
-            self._stretches = Stretches.of(market.member.any(axis=1, keepdims=True), ranges)
+            self._stretches = Stretches.of(market.member.max(axis=1)[:, None], ranges)
         self._episode_bars = agent.episode_steps * settings.decision_bars
         stake = simulator.rules.max_weight if shared else settings.leverage
         self.reward_gain = agent.reward_scale / (stake * _typical_move(market, spells, settings))
@@ -105,7 +105,11 @@ class Episodes:
         self.columns = Columns.of(observed, slots)
         self._world = World(
             *(simulator.prices, simulator.rules, simulator.books, simulator.tape),
-            *(simulator.features, simulator.view, self.columns, shared, self.reward_gain),
+            features=simulator.features,
+            sight=simulator.view,
+            columns=self.columns,
+            shared=shared,
+            reward_gain=self.reward_gain,
             drift=_mean_return(market, ranges) if agent.detrend else 0.0,
             observations=np.empty((self.count, observed), dtype=np.float32),
             rewards=np.empty((self.count, slots)),
@@ -161,7 +165,7 @@ def _mean_return(market: Market, ranges: Sequence[range]) -> float:
     for rows in (part[at : at + length] for part in ranges for at in range(0, len(part), length)):
         held = market.member[rows.start - 1 : rows.stop - 1]
         total += market.coin_returns(rows)[held].sum()
-        count += np.count_nonzero(held)
+        count += int(np.count_nonzero(held))
     return float(total / count)
 
 

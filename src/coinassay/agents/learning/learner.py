@@ -11,8 +11,6 @@ from coinassay.agents.learning.backend import Backend, Network
 from coinassay.agents.learning.lanes import LANES
 from coinassay.agents.settings import AgentSettings
 
-LOG_STD_LIMITS = (-20.0, 2.0)  # of SAC's noise
-
 
 class Columns(NamedTuple):
     """Where each part of a transition starts in its row. The observation comes first.

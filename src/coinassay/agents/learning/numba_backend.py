@@ -46,21 +46,22 @@ class NumbaNetwork:
     def __init__(self, layers: Layers, gradients: Layers, width: int) -> None:
         self.layers, self._gradients, self._width = layers, gradients, width
         padded = _padded(width)
-        self._hidden = hidden_room(0, width)
+        self._rows, self._hidden, self._outputs = 0, hidden_room(0, width), len(layers[3])
         self._scratch = hidden_room(CHUNK, width)
         self._transposed = aligned_zeros(padded // LANES, padded, LANES)
         self._nothing = aligned_zeros(0, 0)
 
     def hidden(self, rows: int) -> np.ndarray:
         """Room for the hidden units of this many rows."""
-        if rows > self._hidden.shape[1]:
-            self._hidden = hidden_room(rows, self._width)
+        if rows > self._rows:
+            self._rows, self._hidden = rows, hidden_room(rows, self._width)
         return self._hidden
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        self._inputs, rows = inputs, len(inputs)
-        out = np.empty((rows, len(self.layers[3])), dtype=np.float32)
-        forward(self.layers, inputs, self.hidden(rows), out)
+        rows = inputs.shape[0]
+        self._inputs, out = inputs, np.empty((rows, self._outputs), np.float32)
+        hidden = self._hidden if rows <= self._rows else self.hidden(rows)
+        forward(self.layers, inputs, hidden, out)
         return out
 
     def backward(self, slope: np.ndarray) -> None:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from coinassay.agents.learning.acting import LOG_STD_LIMITS
 from coinassay.agents.learning.backend import Weights
 from coinassay.agents.learning.kernels import gather
 from coinassay.agents.learning.lanes import aligned_zeros
-from coinassay.agents.learning.learner import LOG_STD_LIMITS, Learner
+from coinassay.agents.learning.learner import Learner
 
 MAX_REPLAY = 1_000_000
 POLICY_DELAY = 2

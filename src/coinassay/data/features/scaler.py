@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from numba import njit
 
+from coinassay.compiling import compiled
 from coinassay.data.features.builtin import COIN_UNITS
 from coinassay.data.features.settings import FeatureSettings
 from coinassay.errors import InputError
@@ -134,7 +134,7 @@ def correlations(sample: np.ndarray) -> np.ndarray:
     return products / np.maximum(np.outer(norms, norms), 1e-300)
 
 
-@njit(cache=True)
+@compiled()
 def _moments(table: np.ndarray) -> np.ndarray:
     """The count, mean and standard deviation of each column's known values; 0 without any."""
     count, total, squares = np.zeros((3, table.shape[1]))
