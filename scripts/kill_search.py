@@ -1,4 +1,4 @@
-"""Break searches, extensions, imports and exports at random moments, and check that none loses work.
+"""Break searches, extensions, imports and exports at random moments: none may lose work.
 
     python -m scripts.kill_search [--faults 50] [--kills 10] [--workers 2]
 
