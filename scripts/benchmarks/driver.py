@@ -1,7 +1,7 @@
 """What a search costs besides its fits.
 
-    python scripts/benchmark_driver.py stand-ins [--trials 50 1000]   # tasks that do no work
-    python scripts/benchmark_driver.py real [--trials 5]              # local pool against Dask
+    python -m scripts.benchmarks.driver stand-ins [--trials 50 1000]   # tasks do no work
+    python -m scripts.benchmarks.driver real [--trials 5]              # local against Dask
 
 Both use ten generated coins, with as many bars and splits as the paper.
 """
@@ -20,7 +20,6 @@ from unittest.mock import patch
 
 import numpy as np
 import psutil
-from loopback_cluster import LoopbackCluster
 
 from coinassay.config import Config, parse_config
 from coinassay.data import write_candles
@@ -30,12 +29,16 @@ from coinassay.runs import Fit
 from coinassay.search.tasks import Validate
 from coinassay.search.workers import Workers, open_workers
 from coinassay.workflows.run import run
+from tests.loopback_cluster import LoopbackCluster
 
 
 def stand_in(task: Validate, market: Market) -> Fit:
     """A result as large as a real one, at once."""
     returns = np.random.default_rng(task.key).normal(0, 1e-3, len(task.split.validation_rows))
-    return Fit(seconds=0.0, returns=returns, costs=returns * 0, weights=[0.05] * market.coins)
+    zeros, shares = returns * 0, [0.05] * market.coins
+    return Fit(
+        seconds=0.0, returns=returns, passive=zeros, costs=zeros, weights=shares, gains=shares
+    )
 
 
 class StandIns:
@@ -43,7 +46,9 @@ class StandIns:
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
-        self._stand_in = import_module(Path(__file__).stem).stand_in  # workers import it by name
+        self._stand_in = import_module(
+            "scripts.benchmarks.driver"
+        ).stand_in  # workers import it by name
 
     def submit(self, task):
         return self._workers.submit(
@@ -59,8 +64,12 @@ def open_stand_ins(*arguments) -> Iterator[StandIns]:
 
 def job(folder: Path, trials: int, steps: int) -> Config:
     space = {"gamma": {"low": 0.9, "high": 0.99}}
-    search = {"trials": trials, "steps": steps, "space": space}
-    return parse_config({"data": {"path": "candles"}, "search": search}, folder=folder)
+    search = {"trials": trials, "steps": steps, "space": space, "seeds": 0}
+    return parse_config(
+        {"data": {"path": "candles"}, "search": search},
+        ["verdict.median_exception=false"],
+        folder=folder,
+    )
 
 
 def wait_for_workers(address: str, count: int) -> None:
@@ -130,7 +139,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, nargs="+")
     parser.add_argument("--crowd", type=int, default=100, help="Dask workers for the stand-ins")
     options = parser.parse_args()
-    search_path = [str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")]
+    search_path = [str(Path(__file__).resolve().parents[2]), os.environ.get("PYTHONPATH", "")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
