@@ -230,6 +230,15 @@ def test_a_prediction_must_pay_for_its_trade(value, kind, weight):
     np.testing.assert_array_equal(targets, np.c_[expected, expected])
 
 
+def test_an_estimator_learns_the_drift_only_if_asked():
+    def prediction(detrend):
+        recipe = recipe_for({"estimator": "sklearn.dummy:DummyRegressor", "detrend": detrend})
+        market = recipe.build_market(candles_by_hand(1.001 ** np.arange(400)))
+        return train(market, [range(300, 400)], recipe, 0).predict(market, np.array([399])).item()
+
+    assert (prediction(True), prediction(False)) == pytest.approx((0, 0.024))
+
+
 def test_an_estimator_decides_alike_on_its_history_alone(market):
     trained = train(market, RANGES, recipe_for(KINDS["ridge"] | {"horizon_bars": 12}), 0)
     bars = trained.history_bars(market.candles.bar)

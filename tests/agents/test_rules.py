@@ -79,8 +79,9 @@ ENDLESS = {
 
 @pytest.mark.parametrize("body", HONEST.values(), ids=HONEST)
 def test_an_honest_rule_passes_and_its_measured_history_is_enough(market, body):
-    audited = rule(market, body).audited(market, range(4_000, BARS), "rolling(50)" in body)
-    (weights,) = audited.targets(market, [ROWS])
+    (weights,) = rule(market, body).targets(market, [ROWS])
+    audited = rule(market, body).audited(market, range(4_000, BARS), body == HONEST["mean"])
+    np.testing.assert_allclose(audited.targets(market, [ROWS[4_000:]])[0], weights[4_000:])
     bars = audited.history_bars(market.candles.bar)
     assert bars < BARS - 1_000
     for row in range(BARS - 2, BARS - 900, -197):
@@ -178,7 +179,7 @@ def test_perpetuals_take_signed_weights_up_to_the_leverage():
 
 
 def test_a_stored_rule_keeps_its_history_and_trades_other_coins(market, tmp_path):
-    audited = rule(market, HONEST["mean"]).audited(market, ROWS, thorough=False)
+    audited = train(market, [ROWS], rule(market, HONEST["mean"]).recipe, seed=0)
     audited.save(tmp_path)
     loaded = Trained.load(tmp_path)
     assert (loaded.digest(), loaded.lookback_bars) == (audited.digest(), 128)

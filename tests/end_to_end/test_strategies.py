@@ -99,7 +99,7 @@ def test_every_kind_from_a_cell_gives_the_same_run_in_a_worker_process(tmp_path)
     stock = {"algorithm": "A2C", "reward": cell["cautious"], "steps": 80}
     configs = [
         small(tmp_path, stock, {"policy_kwargs.net_arch": [[4], [8]]}),
-        small(tmp_path, {"estimator": cell["model"]}, {"ridge__alpha": [1, 1000]}),
+        small(tmp_path, {"estimator": cell["model"]}, {"ridge__alpha": [1, 1e6]}),
         small(tmp_path, {"class": cell["Mine"]}, {"window": [20, 40]}),
         small(tmp_path, {"function": cell["trend"]}, {"window": [20, 40]}),
     ]

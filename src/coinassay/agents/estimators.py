@@ -45,7 +45,7 @@ class Estimator(Trained):
                 unseeded = (key for key, value in model.get_params().items() if value is None)
                 seeds = [key for key in unseeded if key.rpartition("__")[2] == "random_state"]
                 model.set_params(**dict.fromkeys(seeds, seed % 2**32))
-            model.fit(inputs, labels)
+            model.fit(inputs, labels - labels.mean() * options.detrend)
         with blame(f"Storing {strategy.name} without a pickle"):
             return cls(recipe, scaler, _dump(model))
 
@@ -134,6 +134,8 @@ def samples(
         values, known = _inputs(market, rows.start + chosen, scaler, settings)
         inputs.append(values)
         labels.append((total[chosen + horizon] - total[chosen])[known])
+    if not sum(map(len, labels)):
+        raise InputError("No feature has a value in the training bars. Look back less far.")
     return np.concatenate(inputs), np.concatenate(labels)
 
 

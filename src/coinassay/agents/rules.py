@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from coinassay.agents.foresight import QUICK, THOROUGH, Effort, Trace
+from coinassay.agents.foresight import QUICK, THOROUGH, Trace
 from coinassay.agents.strategy import Recipe, Trained
 from coinassay.agents.strategy_settings import StrategySettings
 from coinassay.code import blame
@@ -27,19 +27,21 @@ Frames = dict[str, pd.DataFrame]
 
 # A search gives every rule the same market, so its frames are built once.
 _frames: "weakref.WeakKeyDictionary[Market, Frames]" = weakref.WeakKeyDictionary()
-# What `audited` has just computed, for the backtest that follows it.
-_audit: "weakref.WeakKeyDictionary[Rule, tuple[Market, range, Trace]]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Rule(Trained):
-    """It has nothing to fit. Whenever it trades, it is checked for look-ahead."""
+    """All that it learns is how much history it needs. Whenever it trades, it is checked for look-ahead."""
 
     lookback_bars: int | None = field(default=None, kw_only=True)  # None if unmeasured or endless
 
     @classmethod
     def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Rule":
-        return cls(recipe, Scaler.blind(market.coins))
+        rule = cls(recipe, Scaler.blind(market.coins))
+        if not any(ranges):
+            return rule
+        with rule._traced(market, range(max(rows.stop for rows in ranges))) as trace:
+            return replace(rule, lookback_bars=trace.history(QUICK))
 
     @property
     def strategy(self) -> StrategySettings:
@@ -47,28 +49,27 @@ class Rule(Trained):
         return self.recipe.strategy
 
     def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
-        span = range(min(rows.start for rows in episodes), max(rows.stop for rows in episodes))
-        audited_market, audited_rows, trace = _audit.pop(self, (None, None, None))
-        if not (trace and audited_market is market and audited_rows == span):
-            with self._traced(market, span, QUICK) as trace:
-                pass
+        # Weights are decided a bar before they trade.
+        first, stop = min(r.start for r in episodes) - 1, max(r.stop for r in episodes) - 1
+        start = 0 if self.lookback_bars is None else max(0, first - self.lookback_bars)
+        with self._traced(market, range(start, stop)) as trace:
+            if stop - first > 1:  # the newest bar has no future to read
+                trace.check(range(first - start, stop - start), QUICK)
         targets = []
         for rows in episodes:
-            decided = slice(rows.start - 1, rows.stop - 1)
+            decided = slice(rows.start - 1 - start, rows.stop - 1 - start)
             _check_limits(trace, decided, self.settings)
             targets.append(on_decision_bars(trace.weights[decided], self.settings))
         return targets
 
     def audited(self, market: Market, rows: range, thorough: bool = True) -> Self:
+        if not thorough and self.lookback_bars is not None:
+            return self  # `targets` makes the quick check
         market = market.showing(self.recipe.feature_names)
-        effort = THOROUGH if thorough else QUICK
-        with self._traced(market, rows, effort) as trace:
-            if thorough:
-                trace.check(range(rows.start), THOROUGH)
-            audited = replace(self, lookback_bars=trace.history(effort))
-        _audit.clear()
-        _audit[audited] = market, rows, trace
-        return audited
+        with self._traced(market, range(rows.stop - 1)) as trace:
+            for part in (range(rows.start - 1, rows.stop), range(rows.start)) if thorough else ():
+                trace.check(part, THOROUGH)
+            return replace(self, lookback_bars=trace.history(THOROUGH if thorough else QUICK))
 
     def history_bars(self, bar: timedelta) -> int | None:
         if self.lookback_bars is None:
@@ -88,27 +89,25 @@ class Rule(Trained):
         yield lambda candles: function(candles, **self.strategy.arguments())
 
     @contextmanager
-    def _traced(self, market: Market, rows: range, effort: Effort) -> Iterator[Trace]:
-        """Run on every bar before the last of `rows`, and check the decisions for `rows`."""
-        name, frames, stop = self.strategy.name, frames_of(market), rows.stop - 1
+    def _traced(self, market: Market, rows: range) -> Iterator[Trace]:
+        """Its weights when it is given these rows alone, counted from the first."""
+        name, given = self.strategy.name, slice(rows.start, rows.stop)
+        frames = {key: frame.iloc[given] for key, frame in frames_of(market).items()}
+        member, times = market.member[given], market.candles.times[given]
         with self._function() as function:
 
             def run(start: int, stop: int) -> np.ndarray:
                 # pandas copies a slice before it lets anyone write to it.
                 candles = {key: frame.iloc[start:stop] for key, frame in frames.items()}
-                like = frames["close"].iloc[start:stop]
                 with blame(name):
                     result = function(candles)
-                values = _as_table(result, like, name)
+                values = _as_table(result, frames["close"].iloc[start:stop], name)
                 weights = np.zeros(values.shape)
-                np.copyto(weights, values, where=market.member[start:stop] & (values == values))
+                np.copyto(weights, values, where=member[start:stop] & ~np.isnan(values))
                 return weights
 
-            candles = market.candles
-            trace = Trace(name, run, run(0, stop), market.close, candles.times, candles.symbols)
-            if len(rows) > 1:  # the newest bar has no future to read
-                trace.check(range(rows.start - 1, stop), effort)
-            yield trace
+            symbols = market.candles.symbols
+            yield Trace(name, run, run(0, len(rows)), market.close[given], times, symbols)
 
 
 def frames_of(market: Market) -> Frames:

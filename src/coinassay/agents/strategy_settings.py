@@ -31,6 +31,8 @@ class EstimatorOptions(Settings):
     """The estimator predicts the sum of a coin's returns over this many bars."""
     band: float = Field(default=1.0, ge=0)
     """A position changes when the predicted gain exceeds this many times the cost of the trade."""
+    detrend: bool = True
+    """Whether labels are less their mean, so that a past bull market is no reason to buy."""
     max_samples: int = Field(default=200_000, ge=10)
     """The most (bar, coin) samples in a fit. Beyond it, evenly spaced bars are used."""
 
