@@ -75,6 +75,17 @@ def test_unnamed_opens_and_closes_are_not_swapped_in_silence(save):
         load_candles(path)
 
 
+def test_unnamed_prices_after_another_column(save):
+    frame = BARS.assign(value=VALUE)[["value", "close", "high", "low", "open", "volume"]]
+    with pytest.raises(InputError, match="--columns time,-,close,high,low,open,volume"):
+        load_candles(save(frame, header=False))
+
+
+def test_a_whole_time_beside_its_date(save):
+    frame = BARS.assign(date=BARS.index.date, time=BARS.index)
+    assert_same(load_candles(save(frame, index=False)))
+
+
 def test_unnamed_contracts_give_way_to_the_volume_in_coins(save):
     frame = PRICES.assign(contracts=BARS["volume"] * 100, coins=BARS["volume"], value=VALUE)
     assert_same(load_candles(save(frame, header=False)))
@@ -208,6 +219,14 @@ def test_futures_are_marked_and_their_neighbours_passed_over(save, tmp_path):
     candles = load_candles(tmp_path, ["SOL/USDT:USDT"])
     assert (candles.symbols, candles.perpetual) == (("SOLUSDT",), True)
     assert not load_candles(save(BARS, "Binance_PERP_USDT.csv")).perpetual
+
+
+def test_spot_and_perpetual_are_never_spliced(save, tmp_path):
+    spot, futures = save(BARS[:20], "SOLUSDT.csv"), save(BARS[20:], "SOLUSDT.P, 60.csv")
+    import_files([spot], tmp_path / "spot")
+    for files, store in (([spot, futures], "both"), ([futures], "spot")):
+        with pytest.raises(InputError, match="separate stores"):
+            import_files(files, tmp_path / store)
 
 
 def test_names_of_contracts_and_their_currencies():

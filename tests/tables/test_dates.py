@@ -87,12 +87,23 @@ def test_a_doubtful_column_names_its_row(tmp_path, cells, message):
         times_of(tmp_path, *cells)
 
 
+@pytest.mark.parametrize("name", ["Time (UTC)", "time (UTC+00:00)", "last_date", "Gmt time"])
+def test_names_that_give_no_other_zone(tmp_path, name):
+    assert times_of(tmp_path, "2024-01-12 09:00", name=name) == ["2024-01-12T09:00"]
+
+
 def test_hours_as_cryptodatadownload_and_spreadsheets_write_them(tmp_path):
     assert times_of(tmp_path, "2020-03-13 08-PM") == ["2020-03-13T20:00"]
     assert times_of(tmp_path, "45658.003472") == ["2025-01-01T00:05"]
 
 
-@pytest.mark.parametrize("name", ["Time (UTC+9)", "Date (EST)", "Local time"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("Time (UTC+9)", "Date (EST)", "Local time", "time_kst", "dateTimeKst", "time_utc9"),
+        *("time (+10:00)", "time (Asia/Seoul)"),
+    ],
+)
 def test_a_zone_named_only_in_the_header_is_not_taken_for_utc(tmp_path, name):
     with pytest.raises(InputError, match="is not in UTC"):
         times_of(tmp_path, "2024-01-12 09:00", name=name)

@@ -237,25 +237,27 @@ def check_order(bars: Bars, header: Header, layout: Layout) -> None:
     if len(sample) < 3:
         return
 
-    def misfit(order: Sequence[int]) -> tuple[float, float]:
-        """The share of impossible bars, and how far opens lie from the closes before them."""
+    def misfit(order: Sequence[int]) -> tuple[float, float, float]:
+        """The share of impossible bars, the jump from each close to the next open, the range."""
         open_, high, low, close = sample.values[list(order)]
         wrong = (np.maximum(open_, close) > high) | (np.minimum(open_, close) < low)
-        return wrong.mean(), np.abs(np.log(open_[1:] / close[:-1])).mean()
+        return wrong.mean(), np.abs(np.log(open_[1:] / close[:-1])).mean(), (high / low).mean()
 
     words = ["-"] * len(header.names)
     words[header.time_column or 0] = "time" if header.clock_column is None else "date"
     if header.clock_column is not None:
         words[header.clock_column] = "time"
-    usual, best = (0, 1, 2, 3), min(permutations(range(4)), key=misfit)
-    (wrong, jump), (least_wrong, least_jump) = misfit(usual), misfit(best)
+    fifth = sample.values[4]
+    usual = (0, 1, 2, 3)
+    best = min(permutations(range(5 if (fifth > 0).all() else 4), 4), key=misfit)
+    (wrong, jump, _), (least_wrong, least_jump, _) = misfit(usual), misfit(best)
     is_other = wrong > least_wrong + 0.5 or (len(sample) > 9 and jump > 3 * least_jump)
     order = best if is_other and not least_wrong else usual
     for meaning, row in zip(_PRICE_NAMES, order, strict=True):
-        words[layout.prices[row]] = meaning
+        words[(*layout.prices, *layout.volumes)[row]] = meaning
 
-    fifth = sample.values[4]
-    among = (fifth >= sample.values[:4].min(axis=0)) & (fifth <= sample.values[:4].max(axis=0))
+    prices = sample.values[list(order)]
+    among = (fifth >= prices.min(axis=0)) & (fifth <= prices.max(axis=0))
     is_price = among.sum() >= max(3, 0.9 * np.count_nonzero(fifth))
     if layout.volumes and (volume := layout.volumes[0] + is_price) < len(words):
         words[volume] = "volume"

@@ -71,6 +71,9 @@ def import_files(
             if stored := read_stored(folder, name):
                 if len(bars) > 9:
                     check_timeframe(stored, bar_length(bars.times))
+                # Release 0.1.0 marked no perpetuals, but bars that agree show the same market.
+                if bars.perpetual and not np.isin(bars.times, stored.times).any():
+                    _check_one_market([stored, bars])
                 coins[name] = merge([stored, bars])
             if not stored or _summary(coins[name]) != _summary(stored):
                 changed.append(name)
@@ -217,8 +220,18 @@ def _candle_files(path: Path) -> list[Path]:
     return files
 
 
+def _check_one_market(parts: list[Bars]) -> None:
+    sources = {part.perpetual: part.source for part in parts}
+    if len(sources) > 1:
+        raise InputError(
+            f"{sources[True]} holds a perpetual, and {sources[False]} the same coin's spot market "
+            "as far as it says. Import them into separate stores."
+        )
+
+
 def _assemble(parts: list[Bars], target: np.timedelta64 | None) -> Bars:
     """One coin's files as one series. Of several timeframes, those that fit the target count."""
+    _check_one_market(parts)
     # A few rows say little about their timeframe.
     lengths = [
         bar_length(part.times) if len(parts) > 1 and len(part) > 9 else None for part in parts

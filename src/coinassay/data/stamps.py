@@ -97,7 +97,7 @@ def _refuse_clock_changes(bars: Bars) -> None:
     steps = np.diff(bars.times)
     repeats = np.flatnonzero((steps == np.timedelta64(0)) & (np.diff(bars.values[3]) != 0))
     skips = np.flatnonzero(steps == _HOUR + step)
-    if np.count_nonzero(steps > step) > max(3, 0.01 * (bars.times[-1] - bars.times[0]) / _HOUR):
+    if np.count_nonzero(steps > step) > max(3, 0.001 * (bars.times[-1] - bars.times[0]) / _HOUR):
         skips = skips[:0]  # among many gaps, one falls on that hour by chance
     for zone in _COMMON_ZONES:
         twice = _at_clock_change(bars.times[repeats], zone, "NaT", "shift_forward")

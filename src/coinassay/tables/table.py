@@ -30,8 +30,8 @@ _TIME_NAMES = (
 )
 _EPOCH = re.compile(r"\d{9,19}([.,]\d*)?|\d[.,]\d+[eE]\+?(0?9|1[258])|\d(\D\d{3}){3,6}([.,]0*)?")
 _OTHER_ZONE = re.compile(
-    r"(UTC|GMT) ?[+-]0?[1-9]|\b([A-Z]{1,2}[SD]T|[CEW]?ET)\b|(?i:local|"
-    r"\b([ecmp][sd]t|[kji]st|[cew]es?t|msk|sgt|hkt|et|ny)\b)"
+    r"\b([A-Z]{1,2}[SD]T|[CEW]?ET)\b|(?i:local|(utc|gmt) ?[+-]?0?[1-9]|[+-](?!00)\d\d:\d\d|"
+    r"(america|asia|australia|europe|us)/|\b([ecmp][sd]t|[kji]st|[cew]es?t|msk|sgt|hkt|et|ny)\b)"
 )
 _NO_OFFSET = re.compile(r"[ T]\d\d?:[\d:.]+( ?[AP]M)?$")
 
@@ -63,7 +63,7 @@ class Header:
     @cached_property
     def time_column(self) -> int | None:
         """The column that says when a row starts: by its name, or by holding a date."""
-        names = list(map(_time_name, self.names))
+        names = list(map(_time_name, self.names, self.first))
         for name in _TIME_NAMES:
             if name in names and _may_be_time(self.first[names.index(name)]):
                 return names.index(name)
@@ -74,8 +74,7 @@ class Header:
     @property
     def stamps_closes(self) -> bool:
         """Whether the time column, for want of a better one, says when a row ends."""
-        column = self.time_column
-        return column is not None and _time_name(self.names[column]) in _CLOSE_TIME_NAMES
+        return _time_name(self.names[self.time_column or 0]) in _CLOSE_TIME_NAMES
 
     @cached_property
     def clock_column(self) -> int | None:
@@ -147,7 +146,7 @@ class Table:
             cells, first = self.columns[column], self.header.first[column]
             name = f"{self.names[column]} {'' if clock is None else self.names[clock]}"
             is_local = not any_zone and (clock is not None or _NO_OFFSET.search(first))
-            if is_local and _OTHER_ZONE.search(name.replace("_", " ")):
+            if is_local and _OTHER_ZONE.search(re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name)):
                 remedy = "Add its offset, like +09:00, or for candles give --timezone"
                 raise CellError(0, f"{first!r} is not in UTC, going by {name.strip()!r}. {remedy}")
             if clock is not None and self.header.first[clock].isdecimal():
@@ -183,8 +182,9 @@ class Table:
             raise InputError(f"{self.path}, column {name} cannot be read: {error}") from None
 
 
-def _time_name(name: str) -> str:
-    return plain_name(name).removesuffix("utc").removesuffix("ms")
+def _time_name(name: str, cell: str = "") -> str:
+    name = plain_name(name).removesuffix("utc").removesuffix("ms")
+    return "datetime" if name == "time" and is_date(cell) else name
 
 
 def _may_be_time(cell: str) -> bool:
