@@ -255,6 +255,11 @@ def test_capacity_follows_the_square_root_law():
     assert (hopeless.cause, hopeless.capacity) == ("costs", None)
 
 
+def test_the_paths_own_growth_is_quoted_and_must_be_positive():
+    assert "It made +50.0%" in str(judge(run(SKILLED, {"log_return": np.log(1.5) / BARS})))
+    assert judge(run(SKILLED, {"log_return": -1e-6})).cause == "loses_money"
+
+
 def test_an_acceptance_with_unlimited_liquidity_says_so_first():
     verdict = judge(run(SKILLED, unlimited_liquidity=True))
     assert verdict.accepted

@@ -25,7 +25,8 @@ def test_a_short_series_gets_students_test():
 @pytest.mark.parametrize("memory", [0, 0.5, 0.95, -0.5])
 def test_serial_correlation_leaves_the_level_near_five_percent(memory):
     series = lfilter([1], [1, -memory], noise(1000, 4000))
-    assert 0.025 < np.mean([mean_test(returns).p_value < 0.05 for returns in series]) < 0.075
+    share = np.mean([mean_test(returns).p_value < 0.05 for returns in series])
+    assert (0.025 if memory >= 0 else 0) < share < 0.065
 
 
 def test_rare_crashes_do_not_pass_for_an_edge():
@@ -76,3 +77,10 @@ def test_copies_and_cash_cost_the_bootstrap_nothing():
 def test_the_benchmark_must_match_the_rows():
     with pytest.raises(InputError, match="each of the 100 rows"):
         bootstrap_test(noise(100, 3), np.zeros(99))
+
+
+def test_trades_that_cancel_within_a_batch_leave_their_risk():
+    returns = np.zeros(100)
+    returns[::10], returns[1::10] = 0.05, -0.049
+    returns[2] = 0.001
+    assert mean_test(returns).t < 0.1

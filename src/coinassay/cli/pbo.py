@@ -17,7 +17,8 @@ def pbo(
     matrix: Annotated[
         Path,
         typer.Argument(
-            help="Returns as CSV, Parquet or .npy, a row a period and a column a trial; or a run."
+            help="A run; a table of returns, a row a period and a column a trial; a column of "
+            "equity; or results from freqtrade or TradingView."
         ),
     ],
     blocks: Annotated[int, typer.Option(help="S, an even number of blocks up to 24.")] = 14,
@@ -31,7 +32,7 @@ def pbo(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON alone.")] = False,
 ) -> None:
     """Measure the probability of backtest overfitting in anyone's returns."""
-    from coinassay.pbo import diagnose, read_matrix
+    from coinassay.pbo import diagnose, read_matrix, read_record
 
     calendar = None
     if matrix.is_dir():
@@ -39,8 +40,14 @@ def pbo(
         if not matrix.exists():
             raise InputError(f"{folder} is no finished run. Name one, or a file of returns.")
         calendar = read_matrix(folder / "matrix_calendar.parquet")
-    diagnosis = diagnose(read_matrix(matrix), blocks, metric, benchmark, calendar=calendar)
+    record = read_record(matrix, benchmark)
+    diagnosis = diagnose(record.returns, blocks, metric, benchmark, calendar=calendar)
     if as_json:
         typer.echo(json.dumps(asdict(diagnosis), indent=2))
     else:
-        typer.echo(f"{diagnosis}\n\nPBO tests the selection, not the profit: see `coinassay gate`.")
+        typer.echo(
+            f"{diagnosis}\n\nThe file was read as: {record.kind}."
+            if calendar is None
+            else f"{diagnosis}\n"
+        )
+        typer.echo("PBO tests the selection, not the profit: see `coinassay gate`.")

@@ -122,26 +122,36 @@ def gate(
     sources: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RUN_OR_MATRIX...",
-            help="Run folders, or CSV, Parquet or .npy files of returns with a column a trial.",
+            metavar="RUN_OR_FILE...",
+            help="Run folders; tables of returns with a column a trial; a column of equity; or "
+            "results from freqtrade or TradingView.",
             show_default=False,
         ),
     ],
     benchmark: Annotated[
-        str | None, typer.Option(metavar="COLUMN|cash", help="Matrices: the returns to beat.")
+        str | None, typer.Option(metavar="COLUMN|cash", help="Files: the returns to beat.")
     ] = None,
     attempts: Annotated[
-        int | None, typer.Option(min=1, help="Matrices: all trials tried, if some have no column.")
+        int | None, typer.Option(min=1, help="Files: all trials tried. A single series needs it.")
     ] = None,
     cross_trained: Annotated[
-        bool, typer.Option("--cross-trained", help="Matrices: the returns are from k-fold or CPCV.")
+        bool, typer.Option("--cross-trained", help="Files: the returns are from k-fold or CPCV.")
+    ] = False,
+    adaptive: Annotated[
+        bool, typer.Option("--adaptive", help="Files: earlier results decided what was tried next.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Give the verdict and its reasons. Exits 0 if accepted, and 3 if not."""
     from coinassay.workflows.gate import gate
 
-    verdict = gate(*sources, benchmark=benchmark, attempts=attempts, cross_trained=cross_trained)
+    verdict = gate(
+        *sources,
+        benchmark=benchmark,
+        attempts=attempts,
+        cross_trained=cross_trained,
+        adaptive=adaptive,
+    )
     typer.echo(verdict.model_dump_json(indent=2) if as_json else str(verdict))
     raise typer.Exit(0 if verdict.accepted else RejectedError.exit_code)
 

@@ -8,6 +8,7 @@ from coinassay.pbo.cscv import Overfitting, check_size, cscv, pbo_by_blocks, pbo
 from coinassay.pbo.diagnosis import Diagnosis, diagnose
 from coinassay.pbo.evidence import Evidence, Route, matrix_evidence
 from coinassay.pbo.reading import read_matrix
+from coinassay.pbo.records import Record, read_record
 from coinassay.pbo.returns import calendar_matrix, position_matrix
 from coinassay.pbo.sharpe import (
     deflated_sharpe,
@@ -28,6 +29,7 @@ __all__ = [
     "Diagnosis",
     "Evidence",
     "Overfitting",
+    "Record",
     "Route",
     "Verdict",
     "VerdictSettings",
@@ -51,6 +53,7 @@ __all__ = [
     "position_matrix",
     "probabilistic_sharpe",
     "read_matrix",
+    "read_record",
 ]
 
 

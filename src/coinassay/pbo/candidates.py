@@ -6,8 +6,8 @@ from math import sqrt
 import numpy as np
 import pandas as pd
 
-from coinassay.metrics import Floats, volatility
-from coinassay.pbo.evidence import TRADING, Evidence, Route
+from coinassay.metrics import Floats, log_returns, volatility
+from coinassay.pbo.evidence import Evidence, Route
 from coinassay.pbo.returns import require_finite
 from coinassay.pbo.significance import Allowance, MeanTest, mean_test, run_level
 from coinassay.pbo.verdict import VerdictSettings
@@ -46,9 +46,11 @@ class Candidate:
 
     @property
     def growth(self) -> float:
-        """Its mean log return, without idle members: they would thin out its volatility's drag."""
-        with np.errstate(divide="ignore"):
-            return float(np.log1p(np.maximum(self.returns / self.active, -1)).mean())
+        """Its mean log return a bar."""
+        if self.trading is not None and "log_return" in self.trading:
+            return self.trading.log_return
+        # Idle members would thin out the drag of its volatility.
+        return float(log_returns(self.returns / self.active).mean()) * self.active
 
     @property
     def late_margin(self) -> float:
@@ -104,7 +106,7 @@ def candidates(evidence: Evidence, settings: VerdictSettings) -> dict[Route, Can
         )
 
     def trading(route: Route) -> pd.Series | None:
-        return None if own.trading is None else own.trading.loc[own.members(route), TRADING].mean()
+        return None if own.trading is None else own.trading.loc[own.members(route)].mean()
 
     rank = "the only attempt"
     if evidence.attempts > 1:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from math import floor, hypot, log10, sqrt
+from math import expm1, floor, hypot, log10, sqrt
 
 import numpy as np
 from scipy.special import stdtr
@@ -115,11 +115,14 @@ def edge(
         failure = ("no_benchmark", f"without a benchmark, nothing shows that {name} has an edge.")
         return Finding.not_judged("edge", reason, settings.significance, failure)
     passive = returns - candidate.lead
-    rival = f"passive holding, which made {gain(passive)}" if passive.any() else "cash"
-    reason = f"It made {gain(returns)} after costs, with {_score(candidate, f' against {rival}')}."
+    rival = f"passive holding, which made {_gain(passive)}" if passive.any() else "cash"
+    made = _compounded(candidate.growth, len(returns))
+    reason = f"It made {_shown(made)} after costs, with {_score(candidate, rival)}."
     for other in both:
         if other is not candidate:
-            reason += f" The {other.route} has {_score(other)}."
+            reason += (
+                f" The {other.route} has t = {other.test.t:z.2f}, and needs {other.needed:.2f}."
+            )
     leaks = own.price_levels and own.cross_trained
 
     if not returns.any():
@@ -134,7 +137,8 @@ def edge(
         )
         failure = ("not_a_strategy", "a trial never loses, so it is not a strategy.")
     elif not candidate.significant():
-        reason += " Luck, or the market's own drift, could explain that."
+        if candidate.test.t > 0:
+            reason += " Luck could explain that."
         failure = _why_insignificant(candidate, both, own.periods_per_year)
     elif leaks:
         failure = ("price_levels", "the inputs include price levels, which leak across the splits.")
@@ -156,8 +160,8 @@ def edge(
     return Finding.of("edge", p_value, settings.significance, reason, failure)
 
 
-def _score(candidate: Candidate, against: str = "") -> str:
-    text = f"t = {candidate.test.t:z.2f}{against}, and needs {candidate.needed:.2f}"
+def _score(candidate: Candidate, rival: str) -> str:
+    text = f"t = {candidate.test.t:z.2f} against {rival}, and needs {candidate.needed:.2f}"
     if candidate.independent >= 1.05:
         text += f" as the best of {candidate.independent:,.1f} independent attempts"
     return text.replace(".0 independent", " independent")
@@ -181,7 +185,7 @@ def _why_insignificant(
             return "costs", f"costs eat the edge: {each.name} has a significant lead before them."
     highest = max(each.ratios(periods_per_year or 1)[2] for each in both)
     if highest <= 0 or (periods_per_year and highest < USEFUL_RATIO):
-        bound = f"an annual information ratio above {highest:z.1f}" if periods_per_year else "one"
+        bound = f"an annual information ratio above {highest:.2f}" if highest > 0 else "any"
         return "no_edge", (
             f"evidence of no useful edge: {name} has no significant lead, and the data rules "
             f"out {bound}."
@@ -209,8 +213,11 @@ def substance(candidate: Candidate, settings: VerdictSettings) -> Finding:
         )
         failure = ("few_trades", f"{name} traded too seldom to show skill.")
         return Finding.of("substance", changes, fewest, reason, failure)
-    logs = len(candidate.returns) * np.array([trading.doubled_return, trading.late_return])
-    doubled, late = np.expm1(np.minimum(logs, 700))
+    bars = len(candidate.returns)
+    doubled, late = (
+        _compounded(trading.doubled_return, bars),
+        _compounded(trading.late_return, bars),
+    )
     reason = f"It makes {_shown(doubled)} at doubled costs, and {_shown(late)} a bar late"
     leads = candidate.test.mean > 0
     if leads:
@@ -220,7 +227,7 @@ def substance(candidate: Candidate, settings: VerdictSettings) -> Finding:
     reason += f". It changed position {int(changes):,} times."
     value = doubled
     if (leads and candidate.late_margin <= 0) or late <= 0 < doubled:
-        value = min(late, float(len(candidate.returns) * candidate.late_margin))
+        value = min(late, bars * candidate.late_margin)
         failure = (
             "fast_edge",
             f"the edge is too fast to trust: {name} loses it when orders fill a bar late. At this "
@@ -244,14 +251,14 @@ def veto(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) ->
     p_value = float(stdtr(min(test.freedom, validation.freedom), t))
     short = p_value < settings.significance
     reason = (
-        f"In the test period it made {gain(agent)} and passive holding {gain(passive)}. Its lead "
+        f"In the test period it made {_gain(agent)} and passive holding {_gain(passive)}. Its lead "
         f"summed to {test.mean * len(agent):+z,.1%}, where validation promised "
         f"{promised * len(agent):+z,.1%}: {'a' if short else 'no'} significant shortfall "
         f"(t = {t:z.1f})."
     )
     failure: Failure | None = None
     if difference := _trading_difference(evidence, candidate, agent):
-        reason = f"In the test period it {difference}. It made {gain(agent)}."
+        reason = f"In the test period it {difference}. It made {_gain(agent)}."
         failure = ("traded_differently", f"in the test period, the shipped agent {difference}.")
     elif short:
         failure = (
@@ -290,7 +297,11 @@ def _trading_difference(evidence: Evidence, candidate: Candidate, returns: Float
     return ""
 
 
-def gain(returns: Floats) -> str:
+def _compounded(log_return: float, bars: int) -> float:
+    return expm1(min(log_return * bars, 700))
+
+
+def _gain(returns: Floats) -> str:
     return _shown(cumulative_return(returns))
 
 

@@ -56,7 +56,8 @@ class Evidence:
     trading: pd.DataFrame | None = None
     """A row for each trial, of validation means per bar: gross `exposure`, `turnover`, `cost`,
     its part `impact`, the log returns `doubled_return` (at doubled costs) and `late_return` (with
-    every order a bar late), and `late_lead`; and `position_changes` in one pass over the period."""
+    every order a bar late), and `late_lead`; and `position_changes` in one pass over the period.
+    Where `calendar` averages several paths, whose own growth is slower, also their `log_return`."""
     initial_cash: float | None = None
     unlimited_liquidity: bool = False
     route: Route | None = None
@@ -70,7 +71,6 @@ class Evidence:
     unchecked: tuple[str, ...] = ()
     """What this kind of record hides, each a phrase that follows "It could not check"."""
     agent_hash: str | None = None
-    evidence_hash: str | None = None
     score: float | None = None
     """What the winner was chosen by. `pool` breaks ties with it."""
     splits: str = ""
@@ -101,9 +101,10 @@ class Evidence:
         if np.shape(self.test_returns) != np.shape(self.test_passive):  # type: ignore[arg-type]
             raise InputError("The test period needs the agent's and passive returns, bar for bar.")
         if self.trading is not None:
-            figures = self.trading.reindex(index=trials, columns=TRADING).to_numpy(dtype=float)
+            names = [*TRADING, *{"log_return"}.intersection(self.trading)]
+            figures = self.trading.reindex(index=trials, columns=names).to_numpy(dtype=float)
             if not np.isfinite(figures).all():
-                raise InputError(f"Every trial needs a finite {', '.join(TRADING)}.")
+                raise InputError(f"Every trial needs a finite {', '.join(names)}.")
         if self.test_trading is not None:
             figures = np.array([self.test_trading.get(name, np.nan) for name in ACTIVITY])
             if not np.isfinite(figures).all():

@@ -9,7 +9,7 @@ from coinassay.pbo import checks
 from coinassay.pbo.candidates import Candidate, candidates
 from coinassay.pbo.checks import Failure, Finding, Pbo
 from coinassay.pbo.evidence import Evidence, Route
-from coinassay.pbo.power import IMPLAUSIBLE_RATIO, describe_power, detectable_ratio, years_needed
+from coinassay.pbo.power import IMPLAUSIBLE_RATIO, describe_span, detectable_ratio, years_needed
 from coinassay.pbo.verdict import Verdict, VerdictSettings
 
 
@@ -105,7 +105,6 @@ def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdic
         capacity=capacity,
         notes=_notes(own, candidate, annual, capacity),
         agent_hash=evidence.agent_hash,
-        evidence_hash=evidence.evidence_hash,
         **annual,
     )
 
@@ -170,18 +169,20 @@ def _paper_decision(pbo: Pbo | None, settings: VerdictSettings) -> str:
 def _notes(
     own: Evidence, candidate: Candidate, annual: dict, capacity: float | None
 ) -> tuple[str, ...]:
-    notes = []
+    sizes, trading = [], candidate.trading
     if "ratio" in annual:
         low, high = annual["ratio_interval"]
-        notes.append(
-            f"In validation its annual information ratio is {annual['ratio']:z,.2f}, in a range "
-            f"of {low:z,.2f} to {high:z,.2f}."
+        sizes.append(
+            f"{'Its' if trading is None else 'In validation, its'} annual information ratio is "
+            f"{annual['ratio']:z,.2f} ({low:z,.2f} to {high:z,.2f})."
         )
     if annual:
-        notes.append(describe_power(annual["detectable_ratio"], annual["years"]))
+        detectable, span = annual["detectable_ratio"], describe_span(annual["years"])
+        sizes.append(f"With {span} of data, the detectable ratio is {detectable:,.1f}.")
+    notes = [" ".join(sizes)] if sizes else []
     if capacity:
         notes.append(f"It can carry about {checks.amount(capacity)} before market impact sinks it.")
-    elif (trading := candidate.trading) is not None and trading.turnover and not trading.impact:
+    elif trading is not None and trading.turnover and not trading.impact:
         notes.append("Market impact is not modelled, so the capital it can carry is unknown.")
     unchecked = list(own.unchecked)
     if own.trading is None:

@@ -57,9 +57,13 @@ def years_needed(detectable: float, years: float, ratio: float = USEFUL_RATIO) -
     return years * (detectable / ratio) ** 2
 
 
+def describe_span(years: float) -> str:
+    return f"{years:.1f} years" if years >= 1 else f"{years * 365:.3g} days"
+
+
 def describe_power(detectable: float, years: float) -> str:
     """What this much data can show, in a sentence or two."""
-    span = f"{years:.1f} years" if years >= 1 else f"{years * 365:.3g} days"
+    span = describe_span(years)
     ratio = f"an annual information ratio of {detectable:,.1f}"
     if detectable <= IMPLAUSIBLE_RATIO:
         return f"With {span} of data, {ratio} is accepted {POWER:.0%} of the time."

@@ -23,19 +23,30 @@ def read_matrix(path: str | Path) -> pd.DataFrame:
     remarks are dropped, and so is an empty first period, as `pct_change()` leaves one. Several
     rows of labels are joined into names, and unnamed trials count from "0".
     """
-    table = read_table(path, _every_column)
+    return matrix_in(read_returns_table(path))
+
+
+def read_returns_table(path: str | Path) -> Table:
+    return read_table(path, _every_column)
+
+
+def matrix_in(table: Table, columns: list[int] | None = None) -> pd.DataFrame:
+    """As `read_matrix`, from an open table: all its trials, or only these columns."""
     labels = {table.time_column, table.header.clock_column, table.index_column}
     labels |= _pandas_index(table)
-    trials = [column for column in range(len(table.names)) if column not in labels]
-    trials = [column for column in trials if not _holds_remarks(table, column)]
+    trials = columns or [
+        column
+        for column in range(len(table.names))
+        if column not in labels and not _holds_remarks(table, column)
+    ]
     if not trials:
-        raise InputError(f"{path} holds no returns. It needs a column for each trial.")
+        raise InputError(f"{table.path} holds no returns. It needs a column for each trial.")
     values = np.array([table.numbers(column, allow_missing=True) for column in trials]).T
 
     labels_by_row = [[row[column] for column in trials] for row in table.header.rows]
     names = [table.names[column] for column in trials]
     rows, index = np.arange(len(table)), None
-    if table.time_column is None and (top := _parameter_rows(table, values)):
+    if table.time_column is None and not columns and (top := _parameter_rows(table, values)):
         labels_by_row += [[f"{value:g}" for value in row] for row in values[:top]]
         rows, values, names = rows[top:], values[top:], [""] * len(trials)
     if labels_by_row and len({*names} - {""}) < len(names):

@@ -55,6 +55,8 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
     # What neighbouring batches still share belongs to the variance too.
     shared = max(0.0, float(sums[1:] @ sums[:-1])) if batches < len(returns) else 0.0
     error = sqrt((squares + shared) * batches / (batches - 1)) / len(returns)
+    # A few trades can cancel within their batches by chance, and leave almost no variance.
+    error = max(error, 0.8 * float(returns.std()) / sqrt(len(returns)))
     t = mean / error
     # Small steady gains with rare large losses overstate t. Hall's (1992) transformation takes
     # that out; skew to the right earns no credit.

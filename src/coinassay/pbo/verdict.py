@@ -97,8 +97,6 @@ class Verdict(BaseModel):
     """Sentences on the ratio, the power, the capacity and what could not be checked."""
     agent_hash: str | None = None
     """The stored agent that this verdict is about."""
-    evidence_hash: str | None = None
-    """The stored results that it was drawn from."""
 
     def __str__(self) -> str:
         checks = [f"  {c.name}: {_MARKS[c.passed]}. {c.reason}" for c in self.checks]

@@ -1,4 +1,6 @@
-"""Made-up matrices whose truth is known, for `calibrate.py`. Each takes a seeded generator."""
+"""Made-up matrices whose truth is known, for `verdict.py`. Each takes a seeded generator."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,12 +8,12 @@ from scipy.signal import lfilter
 
 from coinassay.pbo import Evidence, matrix_evidence
 
-BARS, TRIALS, VOLATILITY = 10_000, 50, 0.002
+BARS, TRIALS, VOLATILITY = 5_000, 20, 0.002
 UNIT_T = VOLATILITY / np.sqrt(BARS)  # the mean return whose t-statistic is 1 on average
 
 
-def noise(rng, correlation=0.0):
-    own, common = rng.standard_normal((TRIALS, BARS)).T, rng.standard_normal((BARS, 1))
+def noise(rng, correlation=0.0, trials=TRIALS):
+    own, common = rng.standard_normal((trials, BARS)).T, rng.standard_normal((BARS, 1))
     return VOLATILITY * (np.sqrt(1 - correlation) * own + np.sqrt(correlation) * common)
 
 
@@ -26,11 +28,24 @@ def fee_drag(rng, spared):
 
 
 def against_cash(returns) -> Evidence:
-    return matrix_evidence(returns, "cash")
+    attempts = 1 if returns.shape[1] == 1 else None
+    return matrix_evidence(returns, "cash", attempts=attempts, periods_per_year=BARS / 6)
 
 
-def plain(rng, correlation=0.0):
-    return against_cash(noise(rng, correlation))
+def plain(rng, correlation=0.0, trials=TRIALS):
+    return against_cash(noise(rng, correlation, trials))
+
+
+def with_zeros(rng):
+    """Two trials of noise among idle ones."""
+    return against_cash(noise(rng) * (np.arange(TRIALS) < 2))
+
+
+def extended(rng):
+    """The evidence after 3, 6 and 20 trials of one run."""
+    returns = noise(rng)
+    sizes = (3, 6, TRIALS)
+    return [replace(against_cash(returns[:, :n]), extensions=k) for k, n in enumerate(sizes)]
 
 
 def fat_tails(rng):
@@ -68,3 +83,9 @@ def edge(rng, skilled, t=6.0, fee_burners=False, correlation=0.0):
     if fee_burners:
         means -= fee_drag(rng, skilled)
     return against_cash(noise(rng, correlation) + means)
+
+
+def shared_edge(rng, ratio, trials, **changes):
+    """Alike trials, all with this annual information ratio over six years."""
+    returns = noise(rng, 0.98, trials) + ratio * np.sqrt(6) * UNIT_T
+    return replace(against_cash(returns), **changes)
