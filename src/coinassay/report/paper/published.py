@@ -1,5 +1,6 @@
 """What Gort, Liu, Gao, Chen and Wang report in arXiv 2209.05559, version 6."""
 
+import math
 from typing import NamedTuple
 
 INDEX = "S&P BDM"
@@ -29,8 +30,8 @@ SELECTED = {
 
 
 class Outcome(NamedTuple):
-    cumulative_return: float | None = None
-    volatility: float | None = None  # per bar; the index's is per day
+    cumulative_return: float = math.nan
+    volatility: float = math.nan  # per bar; the index's is per day
     pbo: float | None = None
 
 
