@@ -17,15 +17,13 @@ from scipy.stats import norm
 from coinassay.pbo import judge, pool
 
 
-def one_by_one(scenario):
-    """The verdicts on one run, then on two together, and so on."""
+def together(runs):
+    return pool({str(number): run for number, run in enumerate(runs)})
 
-    def pooled(rng):
-        runs = scenario(rng)
-        named = [(str(number), run) for number, run in enumerate(runs)]
-        return [pool(dict(named[: count + 1])) for count in range(len(runs))]
 
-    return pooled
+def one_by_one(runs):
+    """The evidence of one run, then of two together, and so on."""
+    return [together(runs[: count + 1]) for count in range(len(runs))]
 
 
 def unrelated_runs(rng):
@@ -34,43 +32,43 @@ def unrelated_runs(rng):
 
 # Each row has its number of cases. A list of evidence counts as accepted if any of it is.
 NO_EDGE = {
-    "Plain noise": (500, matrices.plain),
+    "Plain noise": (1000, matrices.plain),
     "One trial": (1000, partial(matrices.plain, trials=1)),
     "Two trials": (1000, partial(matrices.plain, trials=2)),
-    "Two trials among columns of zeros": (500, matrices.with_zeros),
-    "Fat tails with volatility clusters": (500, matrices.fat_tails),
-    "Serial correlation of 0.3": (500, partial(matrices.serial, memory=0.3)),
-    "Serial correlation of 0.95": (500, partial(matrices.serial, memory=0.95)),
-    "Steady gains and rare crashes": (500, matrices.rare_crashes),
-    "Trials 0.9 correlated": (500, partial(matrices.plain, correlation=0.9)),
+    "Two trials among columns of zeros": (1000, matrices.with_zeros),
+    "Fat tails with volatility clusters": (1000, matrices.fat_tails),
+    "Serial correlation of 0.3": (1000, partial(matrices.serial, memory=0.3)),
+    "Serial correlation of 0.95": (1000, partial(matrices.serial, memory=0.95)),
+    "Steady gains and rare crashes": (1000, matrices.rare_crashes),
+    "Trials 0.9 correlated": (1000, partial(matrices.plain, correlation=0.9)),
     "Trials that differ only in fee drag": (200, matrices.fees_only),
     "One break-even trial among fee-burners": (
         200,
         partial(matrices.edge, skilled=1, t=0, fee_burners=True),
     ),
-    "Long-only in a bull market": (500, matrices.bull_market),
+    "Long-only in a bull market": (1000, matrices.bull_market),
     "Buy and hold, 14 coins": (1000, strategies.buy_and_hold),
     "The same with listings and deaths, rising": (
         1000,
         partial(strategies.buy_and_hold, listings=True),
     ),
-    "The past year's laggards of 100 coins": (500, partial(strategies.laggards, drift=0)),
-    "The same in a bull market": (500, partial(strategies.laggards, drift=strategies.BULL)),
+    "The past year's laggards of 100 coins": (1000, partial(strategies.laggards, drift=0)),
+    "The same in a bull market": (1000, partial(strategies.laggards, drift=strategies.BULL)),
     "Exposure that ramps up, bull market": (1000, strategies.ramp),
-    "Leaders in a changing universe": (500, partial(strategies.changing_universe, direction=1)),
-    "Laggards in a changing universe": (500, partial(strategies.changing_universe, direction=-1)),
+    "Leaders in a changing universe": (1000, partial(strategies.changing_universe, direction=1)),
+    "Laggards in a changing universe": (1000, partial(strategies.changing_universe, direction=-1)),
     "A constant short, falling market": (1000, partial(strategies.constant_book, carry=False)),
     "A constant carry": (1000, partial(strategies.constant_book, carry=True)),
-    "A list of trades that buys dips, rising": (500, strategies.list_of_trades),
+    "A list of trades that buys dips, rising": (1000, strategies.list_of_trades),
     "Learner, CPCV": (300, searches.search),
     "Learner with 40 features, CPCV": (300, partial(searches.search, features=40)),
-    "Learner, CPCV, TPE": (100, searches.tpe_search),
+    "Learner, CPCV, TPE": (200, searches.tpe_search),
     "Learner, walk-forward": (300, partial(searches.search, method="walk_forward")),
-    "Noise, extended until accepted": (500, matrices.extended),
+    "Noise, extended until accepted": (1000, matrices.extended),
     "Learner, extended until accepted": (200, searches.extended),
-    "Noise, three sibling runs together": (500, lambda rng: one_by_one(unrelated_runs)(rng)[-1]),
-    "Noise, sibling runs until accepted": (500, one_by_one(unrelated_runs)),
-    "Learner, sibling runs until accepted": (200, one_by_one(searches.siblings)),
+    "Noise, three sibling runs together": (500, lambda rng: together(unrelated_runs(rng))),
+    "Noise, sibling runs until accepted": (500, lambda rng: one_by_one(unrelated_runs(rng))),
+    "Learner, sibling runs until accepted": (200, lambda rng: one_by_one(searches.siblings(rng))),
 }
 REAL_EDGE = {
     "One trial among noise, t = 6": (100, partial(matrices.edge, skilled=1)),

@@ -313,7 +313,8 @@ def test_a_version_1_verdict_still_parses():
 
 
 def test_staying_in_cash_is_named():
-    verdict = judge(run(SKILLED * 0))
+    verdict = judge(run(SKILLED * 0, test_returns=np.zeros(BARS)))
+    assert (outcomes(verdict)["selection"], outcomes(verdict)["veto"]) == (None, None)
     assert (verdict.cause, verdict.summary) == ("never_traded", "Rejected: no trial ever traded.")
 
 

@@ -20,6 +20,18 @@ Workers = Annotated[
     int | None, typer.Option(min=1, help="Local training processes.", show_default="one a core")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
+Benchmark = Annotated[
+    str | None, typer.Option(metavar="COLUMN|cash", help="Files: the returns to beat.")
+]
+Attempts = Annotated[
+    int | None, typer.Option(min=1, help="Files: all trials tried. A single series needs it.")
+]
+CrossTrained = Annotated[
+    bool, typer.Option("--cross-trained", help="Files: the returns are from k-fold or CPCV.")
+]
+Adaptive = Annotated[
+    bool, typer.Option("--adaptive", help="Files: earlier results decided what was tried next.")
+]
 
 
 @app.command()
@@ -128,18 +140,10 @@ def gate(
             show_default=False,
         ),
     ],
-    benchmark: Annotated[
-        str | None, typer.Option(metavar="COLUMN|cash", help="Files: the returns to beat.")
-    ] = None,
-    attempts: Annotated[
-        int | None, typer.Option(min=1, help="Files: all trials tried. A single series needs it.")
-    ] = None,
-    cross_trained: Annotated[
-        bool, typer.Option("--cross-trained", help="Files: the returns are from k-fold or CPCV.")
-    ] = False,
-    adaptive: Annotated[
-        bool, typer.Option("--adaptive", help="Files: earlier results decided what was tried next.")
-    ] = False,
+    benchmark: Benchmark = None,
+    attempts: Attempts = None,
+    cross_trained: CrossTrained = False,
+    adaptive: Adaptive = False,
     as_json: AsJson = False,
 ) -> None:
     """Give the verdict and its reasons. Exits 0 if accepted, and 3 if not."""

@@ -81,6 +81,8 @@ def selection(
     if pbo is None:
         reason = "PBO compares trials, and there is only one."
         return Finding.not_judged("selection", reason, settings.alpha)
+    if not evidence.calendar.to_numpy().any():
+        return Finding.not_judged("selection", "No trial traded, so all tie.", settings.alpha)
     reason = f"PBO is {pbo.paper:.1%}"
     if evidence.calendar is not evidence.matrix:
         reason += f" on the paper's matrix and {pbo.calendar:.1%} on the calendar one"
@@ -244,6 +246,9 @@ def veto(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) ->
         return Finding.not_judged("veto", "There is no test period.", settings.significance)
     both = np.column_stack([evidence.test_returns, np.asarray(evidence.test_passive)])
     agent, passive = require_finite(both).T
+    if not (agent.any() or candidate.returns.any()):
+        reason = "It did not trade in the test period either."
+        return Finding.not_judged("veto", reason, settings.significance)
     test, validation = mean_test(agent - passive), candidate.test
     promised = validation.mean - expected_max_sharpe(candidate.independent) * validation.error
     error = hypot(test.error, validation.error, REFIT_SPREAD * promised)

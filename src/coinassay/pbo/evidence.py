@@ -68,6 +68,10 @@ class Evidence:
     """What its passive twin earned over the same bars."""
     test_trading: Mapping[str, float] | None = None
     """Its `exposure`, `turnover` and `position_changes` there."""
+    kind: str = "run"
+    """What it was read from, such as "freqtrade hyperopt"."""
+    benchmark: str | None = None
+    """For a file, "cash" or the column that `passive` was scaled from."""
     unchecked: tuple[str, ...] = ()
     """What this kind of record hides, each a phrase that follows "It could not check"."""
     agent_hash: str | None = None
@@ -173,6 +177,8 @@ def matrix_evidence(
         attempts=attempts,
         cross_trained=cross_trained,
         adaptive=adaptive,
+        kind="table of returns",
+        benchmark=benchmark,
         passive=None if reference is None else _scaled(reference, trials),
         periods_per_year=periods_per_year or rows_per_year(frame.index),
         unchecked=tuple(unchecked),

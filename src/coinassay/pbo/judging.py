@@ -94,7 +94,7 @@ def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdic
             *(f.check for f in (validation.selection, validation.edge, validation.substance, veto)),
         ),
         paper_overfitted=pbo.paper >= settings.alpha if pbo else None,
-        paper_decision=_paper_decision(pbo, settings),
+        paper_decision=_paper_decision(evidence, pbo, settings),
         summary=_rejection(failures[0], annual)
         if failures
         else _acceptance(own, candidate, settings),
@@ -156,9 +156,11 @@ def _rejection(failure: Failure, annual: dict) -> str:
     return f"{'Inconclusive' if cause == 'no_benchmark' else 'Rejected'}: {headline}"
 
 
-def _paper_decision(pbo: Pbo | None, settings: VerdictSettings) -> str:
+def _paper_decision(evidence: Evidence, pbo: Pbo | None, settings: VerdictSettings) -> str:
     if pbo is None:
         return "The paper's rule, PBO alone, cannot judge a single trial."
+    if not evidence.matrix.to_numpy().any():
+        return "The paper's rule, PBO alone, rejects it too: trials that all tie give 100%."
     overfitted = pbo.paper >= settings.alpha
     return (
         f"By the paper's rule, PBO alone, it is {'' if overfitted else 'not '}overfitted: "

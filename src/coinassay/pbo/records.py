@@ -61,7 +61,7 @@ class Record:
             evidence = replace(evidence, passive=self.trades.passive())
         if self.winner and self.winner in evidence.calendar:
             evidence = replace(evidence, winner=self.winner)
-        return replace(evidence, unchecked=(*self.unchecked, *evidence.unchecked))
+        return replace(evidence, kind=self.kind, unchecked=(*self.unchecked, *evidence.unchecked))
 
 
 def read_record(path: str | Path, benchmark: str | None = None) -> Record:

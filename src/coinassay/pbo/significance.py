@@ -59,8 +59,9 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
     error = max(error, 0.8 * float(returns.std()) / sqrt(len(returns)))
     t = mean / error
     # Small steady gains with rare large losses overstate t. Hall's (1992) transformation takes
-    # that out; skew to the right earns no credit.
-    skew = min(0.0, float(np.sum(sums**3) / squares**1.5))
+    # that out. A lucky sample has too few of the losses, and so shows too little of the skew.
+    # Skew to the right earns no credit.
+    skew = 1.5 * min(0.0, float(np.sum(sums**3) / squares**1.5))
     if t > 0:
         t = max(0.0, min(t, t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6))
     allowance = CROSS_TRAINING if cross_trained else 1.0
@@ -70,10 +71,10 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
 def run_level(significance: float, runs: int = 1, extensions: int = 0) -> float:
     """The chance of a false acceptance that one verdict on one run may spend.
 
-    Runs share it equally. An extension counts as two more tries: itself, and the freedom to stop
-    at the first acceptance.
+    Runs share it equally. A run's k-th verdict gets 1/k² of its first's, as one could stop at the
+    first acceptance.
     """
-    return FIRST_VERDICT * significance / (runs * (1 + 2 * extensions))
+    return FIRST_VERDICT * significance / (runs * (1 + extensions) ** 2)
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,15 @@
 import logging
 import os
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from coinassay.errors import InputError
 from coinassay.pbo import Evidence, Verdict, judge, pool, read_record
+
+if TYPE_CHECKING:
+    from coinassay.runs import Run
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +39,25 @@ def gate(
     adaptive
         For files: whether earlier results decided what was tried next.
     """
+    read = read_sources(
+        sources,
+        benchmark=benchmark,
+        attempts=attempts,
+        cross_trained=cross_trained,
+        adaptive=adaptive,
+    )
+    return judge(pool_sources({str(path): source for path, source in read.items()}))
+
+
+def read_sources(
+    sources: Iterable[str | Path],
+    *,
+    benchmark: str | None = None,
+    attempts: int | None = None,
+    cross_trained: bool = False,
+    adaptive: bool = False,
+) -> "dict[Path, Run | Evidence]":
+    """Each distinct source, in the order given: a folder as a run, and a file as its evidence."""
     given = [Path(source).expanduser() for source in sources]
     if not given:
         raise InputError("Give at least one run folder or file of results.")
@@ -46,15 +69,25 @@ def gate(
     if benchmark:  # without one, a matrix is never accepted
         given = list(map(_with_its_run, given))
     paths = {path.resolve(): path for path in given}.values()
-    searches = {
-        str(path): read_record(path, benchmark).evidence(
+    runs = _open_runs([path for path in paths if path.is_dir()])
+    return {
+        path: runs.get(path)
+        or read_record(path, benchmark).evidence(
             attempts=attempts, cross_trained=cross_trained, adaptive=adaptive
         )
         for path in paths
-        if not path.is_dir()
     }
-    folders = [path for path in paths if path.is_dir()]
-    return judge(_with_runs(folders, searches) if folders else pool(searches))
+
+
+def pool_sources(sources: "Mapping[str, Run | Evidence]") -> Evidence:
+    """Named runs and files as one search."""
+    files = {name: each for name, each in sources.items() if isinstance(each, Evidence)}
+    runs = {name: each for name, each in sources.items() if not isinstance(each, Evidence)}
+    if not runs:
+        return pool(files)
+    from coinassay.runs import pooled
+
+    return pooled(runs, files)
 
 
 def _with_its_run(path: Path) -> Path:
@@ -69,15 +102,16 @@ def _with_its_run(path: Path) -> Path:
     return path.parent
 
 
-def _with_runs(folders: Collection[Path], searches: Mapping[str, Evidence]) -> Evidence:
-    from coinassay.runs import Run, overlapping_siblings, pooled  # slow, and files do without it
+def _open_runs(folders: Collection[Path]) -> "dict[Path, Run]":
+    if not folders:
+        return {}
+    from coinassay.runs import Run, overlapping_siblings  # slow, and files do without it
 
-    runs = {str(run.path): run for run in map(Run.open, folders)}
-    evidence = pooled(runs, searches)
+    runs = {folder: Run.open(folder) for folder in folders}
     siblings = {path.resolve() for run in runs.values() for path in overlapping_siblings(run)}
     if left_out := siblings - {folder.resolve() for folder in folders}:
         logger.warning(
             "This verdict leaves out runs on overlapping data. Trying again is not free, so add %s",
             shlex.join(map(os.path.relpath, sorted(left_out))),
         )
-    return evidence
+    return runs
