@@ -120,7 +120,9 @@ def _checked(path: Path, trades: pd.DataFrame, capital: Mapping[str, float], *sp
         )
     if not all(0 < balance < np.inf for balance in capital.values()):
         raise InputError(f"{path} has no starting balance above 0. Export it again.")
-    times = pd.concat([trades.opened, trades.closed, pd.Series(pd.to_datetime(span, utc=True))])
+    times = pd.concat(
+        [trades.opened, trades.closed, pd.Series(pd.to_datetime(span, utc=True, format="ISO8601"))]
+    )
     return Trades(trades, capital, times.min(), times.max())
 
 
