@@ -9,8 +9,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from coinassay.data import load
+from coinassay.data import read_funding
 from coinassay.runs import Run
 from tests.live.replay import Replay, backtest_fills
 
@@ -19,9 +20,15 @@ POLLS = 20
 if __name__ == "__main__":
     run = Run.open(sys.argv[1])
     bars, began = len(run.manifest.test), time.process_time()
+    candles, funding = run.candles(), None
+    if store := run.config.data.funding:
+        funding = {
+            symbol: pd.Series(paid.rates, pd.DatetimeIndex(paid.times, tz="UTC"))
+            for symbol, paid in read_funding([store], candles.symbols).items()
+        }
     with (
         tempfile.TemporaryDirectory() as folder,
-        Replay(run, load(run.config.data), Path(folder) / "journal.jsonl") as replay,
+        Replay(run, candles, Path(folder) / "journal.jsonl", funding) as replay,
     ):
         for stop in np.linspace(0, bars, POLLS + 1, dtype=int)[1:].tolist():
             standing = replay.catch_up(stop, allow_rejected=True)

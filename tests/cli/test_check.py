@@ -24,5 +24,5 @@ def test_many_coins_fit_a_screen_unless_all_are_asked_for(tmp_path):
     brief, whole = check(tmp_path), check(tmp_path, "--all")
     assert len(brief.splitlines()) < 10
     assert "Trading ends early in C0USDT (2020-01-05 03:00), C1USDT" in brief
-    assert "and 27 more" in brief
+    assert "and 25 more" in brief
     assert all(symbol in whole for symbol in candles.symbols)

@@ -73,7 +73,7 @@ def test_only_the_interpolated_coin_is_named_with_the_time():
         (5, [0], -9, "1h", "in C0USDT (9h early),"),
         (5, [3], 1, "5min", "in C3USDT (5m late),"),
         (5, [3], 108, "5min", "in C3USDT (9h late),"),
-        (6, [3, 4, 5], 1, "1D", "C3USDT (1d late), C4USDT (1d late) and C5USDT (1d late),"),
+        (6, [3, 4, 5], 1, "1D", "C3USDT (1d late), C4USDT (1d late), C5USDT (1d late),"),
         (150, [0], 3, "1h", "in C0USDT (3h late),"),
     ],
 )
@@ -92,10 +92,10 @@ def test_days_that_end_at_another_hour_are_refused():
     ("symbols", "expected"),
     [
         (("BTCUSDT", "ETHBTC"), "USDT (BTCUSDT) and BTC (ETHBTC)"),
-        (("BTCEUR", "ETHEUR", "SOLUSDC"), "EUR (BTCEUR and ETHEUR) and USDC (SOLUSDC)"),
+        (("BTCEUR", "ETHEUR", "SOLUSDC"), "EUR (BTCEUR, ETHEUR) and USDC (SOLUSDC)"),
         (("BTCUSDT", "ETHUSD", "SOLFDUSD", "DOTUSD", "TUSDT", "WBTCUSDC"), None),
         (("ETHXBT", "SOLBTC"), None),
-        (("BTC", "ETH", "WBTC", "STETH", "STARS"), None),
+        (("BTC", "ETH", "WBTC", "STETH", "SENTRY"), None),
     ],
 )
 def test_mixed_quotes(symbols, expected):
@@ -129,7 +129,7 @@ def test_no_real_set_is_refused(shared_data):
     paths = [*stores, *shared_data.glob("formats/*/*")]
     assert len(paths) >= 22
     for path in paths:
-        assert flaws(load_candles(path)) == [], path
+        assert flaws(load_candles(path, ["BTCUSD"] if "marketcap" in path.name else None)) == [], path
 
 
 def test_real_candles_are_refused_once_spoilt(shared_data):

@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from coinassay.runs import Run
+from tests.data.conftest import only_loopback  # noqa: F401
 from tests.live.replay import small_search, waves
 
 

@@ -13,19 +13,24 @@ from tests.mock_exchange import COLUMNS, MockExchange
 from tests.small_run import run_here, small_config
 
 
-def waves():
+def waves(bars=6000, coins=3, bar="5min"):
     """Prices that rise and fall every 40 to 60 bars: an edge that a very short fit finds."""
-    noise = generate_market("noise", bars=6000, coins=3)
-    wave = np.exp(0.03 * np.sin(2 * np.pi * np.arange(6001)[:, None] / [40, 50, 60]))
+    noise = generate_market("noise", bars=bars, coins=coins)
+    wave = np.exp(
+        0.03 * np.sin(2 * np.pi * np.arange(bars + 1)[:, None] / np.linspace(40, 60, coins))
+    )
     open_, close = noise.open * wave[:-1], noise.close * wave[1:]
     high, low = np.maximum(open_, close) * 1.001, np.minimum(open_, close)
     symbols = tuple(f"{symbol}USDT" for symbol in noise.symbols)
+    times = pd.date_range(noise.times[0], periods=bars, freq=bar)
+    noise = replace(noise, times=times, bar=pd.Timedelta(bar))
     return replace(noise, symbols=symbols, open=open_, high=high, low=low, close=close)
 
 
 def small_search(folder, candles, *overrides):
     settings = ["agent.steps=8000", "agent.rollout_size=2400", "agent.environments=120"]
-    settings += ["search.trials=2", "search.seeds=0", "search.space.gamma=[0.3, 0.5]", *overrides]
+    settings += ["search.trials=2", "search.seeds=0", "search.space.gamma=[0.3, 0.5]"]
+    settings += ["verdict.median_exception=false", "market.initial_cash=1e4", *overrides]
     return run_here(small_config(folder, *settings, candles=candles), folder / "run")
 
 
@@ -36,18 +41,20 @@ def pair(symbol):
 class Replay:
     """The clock starts just after the test period's first open, and moves only in `sleep`."""
 
-    def __init__(self, run, candles, journal):
+    def __init__(self, run, candles, journal, funding=None):
         self.run, self.journal, self.bar = run, Journal(journal), run.manifest.bar
         self.start = run.manifest.period(run.manifest.test)[0].to_pydatetime()
         self.wait_for(0)
         self.on_sleep = lambda: None
+        suffix = ":USDT" if funding else ""
         frames = {
-            pair(symbol): pd.DataFrame(
+            pair(symbol) + suffix: pd.DataFrame(
                 {name: getattr(candles, name)[:, coin] for name in COLUMNS}, candles.times
-            )
+            )[candles.traded[:, coin]]
             for coin, symbol in enumerate(candles.symbols)
         }
-        self.mock = MockExchange(frames, now=lambda: self.time)
+        rates = {pair(symbol) + suffix: each for symbol, each in (funding or {}).items()}
+        self.mock = MockExchange(frames, now=lambda: self.time, funding=rates)
 
     def __enter__(self):
         self.mock.__enter__()
@@ -88,17 +95,21 @@ class Replay:
 
     def fills(self):
         """In coins, (bars, coins), and negative for a sale."""
-        symbols, entries = self.run.manifest.symbols, self.entries()
-        fills = np.zeros((len(entries), len(symbols)))
-        for row, entry in enumerate(entries):
-            for fill in entry.fills:
-                sign = 1 if fill.side == "buy" else -1
-                fills[row, symbols.index(fill.symbol)] += sign * fill.amount
-        return fills
+        return np.array([signed(e.fills, self.run.manifest.symbols) for e in self.entries()])
+
+
+def signed(orders, symbols):
+    amounts = {o.symbol: o.amount if o.side == "buy" else -o.amount for o in orders}
+    return np.array([amounts.get(symbol, 0.0) for symbol in symbols])
+
+
+def ledger_of(run):
+    agent, candles = run.agent, run.candles(start=run.manifest.first_bar)
+    return agent.trade(agent.build_market(candles), [run.manifest.test])[0]
 
 
 def backtest_fills(run, bars=None):
-    return np.diff(run.ledger.filter(like="holding:").to_numpy(), axis=0, prepend=0)[:bars]
+    return ledger_of(run).fills[:bars]
 
 
 def assert_same_as_backtest(replay, bars):

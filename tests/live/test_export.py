@@ -1,20 +1,27 @@
 import json
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
 import pytest
 
 from coinassay.agents import AgentSettings
+from coinassay.config import parse_config
+from coinassay.data import write_candles
 from coinassay.data.features import compute_features
 from coinassay.envs import Simulator, build_market
 from coinassay.errors import InputError, RejectedError
-from coinassay.live import admit, dry_run, export, load_trader
-from coinassay.live.graph import onnx_model
-from coinassay.live.specification import observation_inputs
+from coinassay.live import Portfolio, dry_run, export, load_trader
+from coinassay.live.graph import observation_inputs, onnx_model
+from coinassay.pbo import pool
 from tests.live.replay import small_search
-from tests.small_run import contents
+from tests.mock_exchange import MockExchange
+from tests.small_run import contents, run_here
 
 
 def act(model, observations):
@@ -47,14 +54,14 @@ def test_the_specification_is_enough_to_build_an_observation(request, name, cand
     market = build_market(candles, features, agent.settings)
     simulator = Simulator(market, agent.settings, agent.scaler, 1)
     simulator.start(0, 501, 600)
-    cash, holdings, close = 3e5, np.array([900.0, 0, 4000]), candles.close[500]
+    cash, holdings, close = 3e3, np.array([9.0, 0, 40]), candles.close[500]
     simulator.books.cash[0], simulator.books.holdings[0] = cash, holdings
     equity = cash + holdings @ close
     raw = dict(zip(features.names, features.values[500].T, strict=True)) | {
         "cash_per_equity": [cash / equity],
-        "cash_per_initial_cash": [cash / 1e6],
+        "cash_per_initial_cash": [cash / 1e4],
         "value_per_equity": holdings * close / equity,
-        "coins_per_initial_cash": holdings / 1e6,
+        "coins_per_initial_cash": holdings / 1e4,
         "close": close,
     }
     built = []
@@ -75,7 +82,7 @@ def test_an_export_stands_alone_and_can_be_repeated(copied, tmp_path):
     trader = load_trader(out)
     assert (trader.agent.digest(), trader.timeframe) == (agent.digest(), "5m")
     specification = json.loads((out / "specification.json").read_text())
-    assert (specification["bar"], specification["history_bars"]) == (300, 25)
+    assert (specification["bar"], specification["history_bars"]) == (300, 291)
     observations = np.full((1, len(specification["observation"])), 0.1, np.float32)
     actions = act(str(out / "policy.onnx"), observations)
     np.testing.assert_allclose(actions, agent.act(observations), atol=1e-6)
@@ -95,7 +102,9 @@ def test_nothing_else_is_overwritten(copied, tmp_path):
 @pytest.mark.parametrize("command", ["export", "dry-run"])
 def test_a_rejected_agent_exits_3_with_the_reasons(rejected, coinassay, command):
     before = contents(rejected.path)
-    result = coinassay(command, rejected.path)
+    with MockExchange({}) as mock:
+        environment = os.environ | {"COINASSAY_EXCHANGE_URL": mock.url}
+        result = coinassay(command, rejected.path, env=environment)
     assert result.returncode == 3
     assert rejected.verdict.checks[1].reason in result.stderr
     assert contents(rejected.path) == before
@@ -105,7 +114,7 @@ def test_editing_the_verdict_does_not_open_the_gate(rejected, tmp_path):
     path = shutil.copytree(rejected.path, tmp_path / "run") / "verdict.json"
     path.write_text(path.read_text().replace('"accepted": false', '"accepted": true'))
     for door in (export, load_trader):
-        with pytest.raises(RejectedError, match="FAILED"):
+        with pytest.raises(InputError, match="has changed since the verdict"):
             door(path.parent)
 
 
@@ -117,22 +126,56 @@ def test_a_changed_agent_is_refused_whatever_the_flags(copied, file):
     path.write_bytes(changed if changed != content else content[:-4] + b"\0\0\x80\x3f")
     with pytest.raises(RejectedError, match="no longer matches"):
         export(copied)
-    with pytest.raises(RejectedError, match="no longer matches"):
-        dry_run(copied, allow_rejected=True)
+    with MockExchange({}) as mock, pytest.raises(RejectedError, match="no longer matches"):
+        dry_run(copied, allow_rejected=True, url=mock.url)
 
 
-def test_a_changed_feature_is_refused(candles, tmp_path):
+def test_a_committee_has_a_graph_for_each_member(candles, tmp_path):
+    run = small_search(tmp_path, candles, "search.seeds=2")
+    out = export(run).path
+    specification = json.loads((out / "specification.json").read_text())
+    assert (specification["graph"], len(specification["members"])) == (None, 3)
+    assert "mean of the members' weights" in specification["combination"]
+    for described, member in zip(specification["members"], run.agent.members, strict=True):
+        observations = np.full((1, len(described["observation"])), 0.1, np.float32)
+        actions = act(str(out / described["graph"]), observations)
+        np.testing.assert_allclose(actions, member.act(observations), atol=1e-6)
+    assert load_trader(out).agent.digest() == run.verdict.agent_hash
+
+
+def test_a_function_is_exported_with_its_code_and_no_graph(candles, tmp_path):
     code = tmp_path / "mine.py"
-    code.write_text("def span(bars):\n    return bars.high / bars.low\n")
-    feature = f"features.python=[{{function = 'span', path = '{code}', lookback_bars = 1}}]"
-    run = small_search(tmp_path, candles[:1500], feature, "agent.steps=100")
-    assert admit(run, allow_rejected=True).agent.digest() == run.verdict.agent_hash
-    code.write_text("def span(bars):\n    return bars.low / bars.high\n")
-    with pytest.raises(RejectedError, match=r"'span' in .* has changed"):
-        admit(run, allow_rejected=True)
-    code.unlink()
-    with pytest.raises(RejectedError):
-        admit(run, allow_rejected=True)
+    code.write_text("def rising(candles):\n    return (candles['close'].diff(8) > 0) / 3\n")
+    write_candles(candles, tmp_path / "candles")
+    settings = {"data": {"path": "candles"}, "strategy": {"path": "mine.py", "function": "rising"}}
+    config = parse_config(settings, ["market.initial_cash=1e4"], tmp_path)
+    out = export(run_here(config, tmp_path / "run"), tmp_path / "out").path
+    assert not list(out.rglob("*.onnx"))
+    code.write_text("raise SystemExit")
+    rising = candles.close[4999] > candles.close[4991]
+    orders = load_trader(out).orders(candles, Portfolio(900), now=candles.times[5000])
+    assert [order.symbol for order in orders] == np.array(candles.symbols)[rising].tolist() != []
+
+
+def test_exports_at_once_all_succeed(copied):
+    with ThreadPoolExecutor(4) as threads:
+        (out,) = {each.path for each in threads.map(export, [copied] * 8)}
+    assert load_trader(out).agent.digest() == copied.verdict.agent_hash
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_an_export_killed_at_any_file_is_whole_or_refused_and_can_be_repeated(
+    copied, tmp_path, monkeypatch, earlier
+):
+    whole = contents(export(copied, tmp_path / "whole").path)
+    for written in range(len(whole)):
+        out = export(copied, tmp_path / f"{written}").path if earlier else tmp_path / f"{written}"
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            patch.setattr("os.fsync", Mock(side_effect=[*[None] * written, KeyboardInterrupt]))
+            export(copied, out)
+        with nullcontext() if earlier else pytest.raises(InputError, match="whole export"):
+            load_trader(out)
+        assert contents(export(copied, out).path) == whole
 
 
 def test_siblings_count_as_attempts_and_are_named(copied, coinassay):
@@ -150,10 +193,12 @@ def test_siblings_count_as_attempts_and_are_named(copied, coinassay):
     assert json.loads((copied.path / "export" / "verdict.json").read_text())["attempts"] == 6
 
 
-def test_enough_siblings_turn_an_acceptance_into_a_refusal(copied):
-    other = shutil.copytree(copied.path, copied.path.with_name("long search"))
-    summary = json.loads((other / "summary.json").read_text())
-    (other / "summary.json").write_text(json.dumps(summary | {"attempts": 10**90}))
-    with pytest.raises(RejectedError, match=r"(?s)edge: FAILED.*long search \(10000"):
+def test_enough_siblings_turn_an_acceptance_into_a_refusal(copied, monkeypatch):
+    def crowded(*given, **options):  # as many runs as that takes do not fit on a disk
+        return replace(pool(*given, **options), runs=10**12)
+
+    shutil.copytree(copied.path, copied.path.with_name("again"))
+    monkeypatch.setattr("coinassay.live.gate.pool", crowded)
+    with pytest.raises(RejectedError, match=r"(?s)FAILED.*again \(2\)"):
         export(copied)
     assert not (copied.path / "export").exists()

@@ -18,7 +18,8 @@ def trade(prices, actions, sizes, **settings):
     simulator.start(0, 1, len(actions) + 1)
     for action in actions:
         simulator.step(np.reshape(action, (1, -1)))
-    return simulator.tape.fills[0], simulator.tape.cash[0], simulator.books.skipped_orders[0]
+    tape = simulator.tape
+    return tape.fills[0], tape.totals["cash"][0], simulator.books.skipped_orders[0]
 
 
 def test_a_buy_is_cut_to_a_step_and_the_rest_stays_cash():

@@ -3,13 +3,14 @@ from datetime import timedelta
 from pathlib import Path
 from unittest.mock import Mock
 
+import ccxt
 import numpy as np
 import pytest
 
 from coinassay.data.exchange import Exchange
 from coinassay.errors import InputError
 from coinassay.live import Portfolio, StaleDataError, Trader, export, load_trader, size_rules
-from tests.live.replay import Replay, backtest_fills, pair
+from tests.live.replay import Replay, backtest_fills, ledger_of, pair, signed
 
 ROW = 4500  # the test period's first
 
@@ -22,15 +23,14 @@ def trader(accepted):
 def test_orders_are_the_backtests_fills_when_a_bar_opens_at_the_last_close(
     trader, accepted, candles
 ):
-    ledger, fills = accepted.ledger, backtest_fills(accepted)
-    holdings = ledger.filter(like="holding:").set_axis(candles.symbols, axis=1)
+    ledger = ledger_of(accepted)
     sides = set()
     for bar in range(4, 200, 4):
-        portfolio = Portfolio(ledger.cash.iloc[bar - 1], holdings.iloc[bar - 1].to_dict())
+        holdings = dict(zip(candles.symbols, ledger.holdings[bar - 1], strict=True))
+        portfolio = Portfolio(ledger.cash[bar - 1], holdings)
         # The candles run on into the future, which must not be seen.
         orders = trader.orders(candles, portfolio, now=candles.times[ROW + bar])
-        signed = {o.symbol: o.amount if o.side == "buy" else -o.amount for o in orders}
-        assert [signed.get(name, 0) for name in candles.symbols] == pytest.approx(fills[bar])
+        assert signed(orders, candles.symbols) == pytest.approx(ledger.fills[bar])
         assert [o.side for o in orders] == sorted((o.side for o in orders), reverse=True)
         sides |= {order.side for order in orders}
     assert sides == {"buy", "sell"}
@@ -52,11 +52,12 @@ def test_ccxts_candles_go_in_and_orders_that_ccxt_leaves_unchanged_come_out(
     assert 0 < sum(order.cost for order in orders) * 1.003 <= 1000
     for order in orders:
         assert order.amount == float(client.amount_to_precision(order.symbol, order.amount))
-        assert order.price == rows[order.symbol][-2][4]
+        assert 1 < order.price / rows[order.symbol][-2][4] < 1.01
     assert trader.orders(rows, Portfolio(1000), sizes, now=replay.time, decide=False) == []
 
 
-def test_the_manuals_bot_and_journal_reader_run(accepted, candles, tmp_path):
+@pytest.mark.parametrize("buys_by_cost", [True, False])
+def test_the_manuals_bot_and_journal_reader_run(accepted, candles, tmp_path, buys_by_cost):
     manual = (Path(__file__).parents[2] / "docs" / "live.md").read_text("utf-8")
     reader, bot = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     fills, names = backtest_fills(accepted), {}
@@ -67,7 +68,10 @@ def test_the_manuals_bot_and_journal_reader_run(accepted, candles, tmp_path):
         replay.catch_up(8)
         replay.wait_for(first)
         client = Exchange("binance", replay.mock.url).client
-        client.fetch_balance = lambda: {"free": {"USDT": 1e6}}
+        client.fetch_balance = lambda: {"free": {"USDT": 1e4}}
+        if not buys_by_cost:
+            client.has["createMarketBuyOrderWithCost"] = False
+            client.create_market_buy_order_with_cost = Mock(side_effect=ccxt.NotSupported)
         client.create_order = Mock()
         names["trade_once"](client, export(accepted, tmp_path / "out").path, pairs, replay.time)
     placed = {call.args[0] for call in client.create_order.mock_calls}
@@ -78,15 +82,15 @@ def test_the_manuals_bot_and_journal_reader_run(accepted, candles, tmp_path):
 
 def test_stale_short_or_missing_candles_give_no_orders(trader, candles):
     now, cash = candles.times[ROW], Portfolio(1000)
-    trader.orders(candles[ROW - 25 : ROW], cash, now=now + timedelta(seconds=299))
+    trader.orders(candles[ROW - 291 : ROW], cash, now=now + timedelta(seconds=299))
     gappy = candles[:ROW]
     gappy = type(gappy)(**vars(gappy) | {"traded": gappy.traded.copy()})
     gappy.traded[-1, 1] = False
     for given, time, message in (
         (candles[:ROW], now + timedelta(seconds=300), "last candle closed"),
         (candles[:ROW], None, "last candle closed"),
-        (candles[ROW - 24 : ROW], now, "need 25 closed candles"),
-        (dict.fromkeys(candles.symbols, ()), now, "25 closed candles"),
+        (candles[ROW - 290 : ROW], now, "needs 291 closed candles"),
+        (dict.fromkeys(candles.symbols, ()), now, "291 closed candles"),
         (gappy, now, "no candle for COIN1"),
     ):
         with pytest.raises(StaleDataError, match=message):
@@ -123,6 +127,6 @@ def test_the_papers_state_needs_the_initial_cash(rejected, candles):
     with pytest.raises(InputError, match="initial_cash"):
         trader.orders(candles, Portfolio(10_000), now=now)
     orders = trader.orders(candles, Portfolio(10_000, initial_cash=10_000), now=now)
-    expected = backtest_fills(rejected)[0] / 100
+    expected = backtest_fills(rejected)[0]
     assert expected.any()
     assert [order.amount for order in orders] == pytest.approx(expected[expected > 0], rel=1e-5)

@@ -17,9 +17,9 @@ def export(
         Path | None, typer.Option(help="A new or empty folder.", show_default="RUN/export")
     ] = None,
 ) -> None:
-    """Write an accepted agent as ONNX, with its features, scaler and verdict. Exits 3 if not."""
+    """Write an accepted agent with its verdict, and its networks as ONNX. Exits 3 if not."""
     from coinassay.live import export
-    from coinassay.live.admission import describe_siblings
+    from coinassay.live.gate import describe_siblings
 
     result = export(run, out)
     typer.echo(result.verdict.summary)
@@ -47,6 +47,12 @@ def dry_run(
     end: Annotated[
         str | None, typer.Option(metavar="TIME", help="Stop here.", show_default="never")
     ] = None,
+    add: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PAIR", help="Trade this too, such as a new listing. May be repeated."
+        ),
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Catch up with the clock and stop.")] = False,
     size_rules: Annotated[
         bool | None,
@@ -70,6 +76,7 @@ def dry_run(
             cash=cash,
             start=start,
             end=end,
+            add=add,
             once=once,
             size_rules=size_rules,
             allow_rejected=allow_rejected,

@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import fft
 
 from coinassay.data.candles import Candles
-from coinassay.data.naming import QUOTES, time_name, timeframe_name
+from coinassay.data.naming import DOLLARS, quote_currency, some_of, time_name, timeframe_name
 from coinassay.errors import InputError
 
 PROOF = 6.5  # standard errors, which chance passes once in 25 billion tries
@@ -29,14 +29,6 @@ LAGGED_COINS = 0.15  # a correlation of 0.23
 LONGEST_LAG = pd.Timedelta(days=2)
 LAGS_IN_BARS = 7  # are tried too, where bars are long
 COMPARED_PAIRS = 400
-
-DOLLARS = ("USD", "USDT", "USDC", "BUSD", "FDUSD", "TUSD", "DAI", "USDP", "USDE", "USD1")
-CURRENCIES = (
-    *QUOTES,
-    *DOLLARS,
-    *("AUD", "CAD", "CHF", "RUB", "INR", "IDR", "ZAR", "UAH", "NGN", "PLN", "MXN", "ARS"),
-    *("SOL", "XRP", "TRX", "DOGE"),
-)
 
 # What each kind of smoothing looks like, and what to do about it.
 SMOOTHING = {
@@ -76,35 +68,23 @@ def flaws(candles: Candles) -> list[str]:
                 break
     return [
         *_mixed_quotes(candles.symbols),
-        *(f"The candles of {named(coins)} {SMOOTHING[kind]}" for kind, coins in smoothed.items()),
+        *(f"The candles of {some_of(coins)} {SMOOTHING[kind]}" for kind, coins in smoothed.items()),
         # Smoothing delays a coin too, and is then the thing to mend.
         *(() if smoothed else _different_clocks(candles, moves)),
     ]
 
 
-def named(coins: Sequence[str], most: int = 5) -> str:
-    """The first few coins, and how many more there are."""
-    names = list(coins[:most])
-    if len(coins) > most:
-        names.append(f"{len(coins) - most:,} more")
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
 def _mixed_quotes(symbols: Sequence[str]) -> Iterator[str]:
     pairs = defaultdict(list)
     for symbol in symbols:
-        name = "".join(filter(str.isalnum, symbol.upper()))
-        # One letter before a currency is a wrapped coin (WBTC, RETH) more often than a pair.
-        endings = [quote for quote in CURRENCIES if name[2:].endswith(quote)]
-        if endings:
-            quote = max(endings, key=len)
-            pairs["USD" if quote in DOLLARS else quote.replace("XBT", "BTC")].append(
-                (symbol, quote)
-            )
-    # Among bare tickers, STETH and STARS are not pairs.
+        if quote := quote_currency(symbol):
+            currency = "USD" if quote in DOLLARS else quote.replace("XBT", "BTC")
+            pairs[currency].append((symbol, quote))
+    # Among bare tickers, SENTRY is not a pair.
     if len(pairs) > 1 and 2 * sum(map(len, pairs.values())) > len(symbols):
         groups = (
-            f"{group[0][1]} ({named([symbol for symbol, _ in group])})" for group in pairs.values()
+            f"{group[0][1]} ({some_of([symbol for symbol, _ in group])})"
+            for group in pairs.values()
         )
         yield (
             f"The coins are quoted in different currencies: {' and '.join(groups)}. One balance "
@@ -252,7 +232,7 @@ def _different_clocks(candles: Candles, moves: np.ndarray) -> Iterator[str]:
         ]
         yield (
             f"The coins are on different clocks: against {candles.symbols[clock]}, the same moves "
-            f"are stamped at another time in {named(coins)}, so one coin foretells another. Stamp "
+            f"are stamped at another time in {some_of(coins)}, so one coin foretells another. Stamp "
             "every bar with its open in UTC: import the files again with --timezone, or take all "
             "the coins from one source."
         )

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from coinassay.data.candles import Candles
-from coinassay.data.flaws import named
 from coinassay.data.listings import first_bars, trades
-from coinassay.data.naming import time_name
+from coinassay.data.naming import some_of, time_name
 
 FLAT_BARS = 12
 OUTLIER_MOVE = 0.2  # a log return
@@ -158,7 +157,7 @@ def _about(
     """The sentence with the worst coins filled in; empty if none has the fault."""
     worst = sorted(filter(severity, coins), key=severity, reverse=True)
     names = [f"{coin.symbol} ({detail(coin)})" if detail else coin.symbol for coin in worst]
-    return sentence.format(named(names, 3)) if names else ""
+    return sentence.format(some_of(names)) if names else ""
 
 
 def _survivors(coins: Sequence[CoinHealth], candles: Candles) -> str:

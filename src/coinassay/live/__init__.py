@@ -1,13 +1,12 @@
 """An accepted agent after its verdict: exported, asked for orders, or traded forward on paper."""
 
 from coinassay.envs.accounting import SizeRule
-from coinassay.live.admission import Admission, admit
-from coinassay.live.desk import Order
+from coinassay.live.desk import Order, size_rules
 from coinassay.live.exporting import Export, export, load_trader
 from coinassay.live.forward import dry_run
+from coinassay.live.gate import Admission, admit
 from coinassay.live.journal import Entry, Journal
-from coinassay.live.sizes import size_rules
-from coinassay.live.standing import Standing
+from coinassay.live.paper import Standing
 from coinassay.live.trader import Portfolio, StaleDataError, Trader
 
 __all__ = [

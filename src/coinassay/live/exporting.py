@@ -1,23 +1,74 @@
 """`coinassay export`: an accepted agent as a folder that stands alone, and reading it back."""
 
+import hashlib
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel
+from filelock import FileLock
+from pydantic import BaseModel, ConfigDict
 
+from coinassay.agents import Agent, Trained
 from coinassay.errors import InputError, RejectedError
 from coinassay.files import atomic_write
-from coinassay.live.admission import admit, judged_agent
-from coinassay.live.graph import onnx_model
-from coinassay.live.specification import FORMAT_VERSION, Specification, observation_inputs
-from coinassay.live.trader import Trader
+from coinassay.live.desk import members
+from coinassay.live.gate import Admission, admit, judged_agent, refuse_withdrawn
+from coinassay.live.graph import Input, observation_inputs, onnx_model, weight_limit
+from coinassay.live.trader import Trader, widened
 from coinassay.pbo import Verdict
 from coinassay.runs import Run
-from coinassay.runs.folder import VERDICT
+from coinassay.runs.folder import REFITS, VERDICT
 from coinassay.runs.manifest import MANIFEST
 
+FORMAT_VERSION = 2
 GRAPH = "policy.onnx"
 SPECIFICATION = "specification.json"
+COMBINATION = (
+    "Each member trades a shadow account of its own from the start, under its own market settings. "
+    "When any of them orders a coin, trade that coin to the mean of the members' weights in it: "
+    "the weight that a member's order leads to, or else the one that it holds."
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Member(BaseModel):
+    """How to run one strategy from another language."""
+
+    kind: str = "agent"
+    graph: str | None = GRAPH
+    """The ONNX file. Only the built-in network has one."""
+    observation: list[Input]
+    features: dict[str, Any]
+    market: dict[str, Any]
+
+
+class Specification(Member):
+    """The contents of `specification.json`."""
+
+    model_config = ConfigDict(ser_json_timedelta="float")
+
+    format_version: int = FORMAT_VERSION
+    agent_hash: str
+    symbols: tuple[str, ...]
+    """In the order of the actions."""
+    bar: timedelta
+    """In seconds."""
+    first_bar: datetime | None = None
+    history_bars: int | None
+    """None where a decision needs every bar since `first_bar`."""
+    universe: dict[str, Any] = {}
+    members: list[Member] = []
+    combination: str | None = None
+    siblings: dict[str, int]
+    file_hashes: dict[str, str]
+    run: str | None = None
+    """Where its run was, from here, so that a withdrawn acceptance is seen."""
 
 
 @dataclass(frozen=True)
@@ -30,64 +81,122 @@ class Export:
 
 
 def export(run: Run | str | Path, out: str | Path | None = None) -> Export:
-    """Write a run's agent as ONNX, with its specification, scaler and verdict.
+    """Write a run's agent with its specification and verdict, and each built-in network as ONNX.
 
     `out` is a new or empty folder, or an earlier export of the same agent; by default
-    RUN/export. Raises `RejectedError`, and writes nothing, unless `admit` lets the agent through.
+    `export` in the run's folder, or in its newest refit's.
+    Raises `RejectedError`, and writes nothing, unless `admit` lets the agent through.
     """
     run = run if isinstance(run, Run) else Run.open(Path(run).expanduser())
     admission = admit(run)
     agent = admission.agent
-    folder = run.path / "export" if out is None else Path(out).expanduser()
-    graph = onnx_model(agent)
+    folder = [run.path, *run.refits][-1] / "export" if out is None else Path(out).expanduser()
+    specification = _specification(run, admission, folder)
+    described = zip(specification.members or [specification], members(agent), strict=True)
+    graphs = {each.graph: onnx_model(member) for each, member in described if each.graph}  # type: ignore[arg-type]
     _check_free(folder, agent.digest())
-    specification = Specification(
-        agent_hash=agent.digest(),
-        symbols=agent.symbols,
-        bar=run.manifest.bar,
-        history_bars=agent.recipe.features.warmup_bars,
-        observation=observation_inputs(agent),
-        features=agent.recipe.features.model_dump(mode="json"),
-        market=agent.settings.model_dump(mode="json")
-        | {"max_weight": agent.settings.weight_limit(len(agent.symbols))},
-        siblings=admission.siblings,
-        file_hashes=run.manifest.file_hashes,
-    )
-    # The specification claims the folder, and the verdict marks it complete.
-    _write(folder / SPECIFICATION, specification)
-    _write(folder / GRAPH, graph)
-    agent.save(folder)
-    _write(folder / VERDICT, admission.verdict)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".export.lock"):
+        _check_free(folder, agent.digest())  # another export may have come first
+        # The specification claims the folder, and the verdict marks it complete. Over an earlier
+        # export each file is replaced by its like, so a kill at any point leaves that one whole.
+        _write(folder / SPECIFICATION, specification)
+        for name, graph in graphs.items():
+            _write(folder / name, graph)
+        agent.save(folder)
+        _write(folder / VERDICT, admission.verdict)
     return Export(folder, admission.verdict, admission.siblings)
 
 
-def load_trader(path: str | Path) -> Trader:
-    """The accepted agent of an export, or of a run that `export` would let through."""
+def load_trader(path: str | Path, add: Iterable[str] = ()) -> Trader:
+    """The accepted agent of an export, or of a run that `export` would let through.
+
+    `add` names pairs to trade besides the run's, such as those that have listed since.
+    """
     folder = Path(path).expanduser()
     if (folder / MANIFEST).exists():
         run = Run.open(folder)
-        return Trader(admit(run).agent, run.manifest.bar)
+        return Trader(widened(admit(run).agent, add), run.manifest.bar, run.manifest.first_bar)
     try:
         specification = Specification.model_validate_json((folder / SPECIFICATION).read_bytes())
         verdict = Verdict.model_validate_json((folder / VERDICT).read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(
             f"{folder} is neither a run nor a whole export. Give the folder that "
-            "`coinassay export` wrote."
+            "`coinassay export` wrote, or run that command again."
         ) from error
     if specification.format_version > FORMAT_VERSION:
         raise InputError(f"A newer coinassay exported {folder}. Upgrade this one.")
     if not verdict.accepted:
         raise RejectedError(str(verdict))
-    return Trader(judged_agent(folder, verdict, specification.file_hashes), specification.bar)
+    if specification.format_version == 1:
+        _check_version_1(folder, specification)
+    if specification.run and (folder / specification.run / REFITS).exists():
+        run = Run.open(folder / specification.run)
+        if run.verdict.agent_hash == verdict.agent_hash:
+            refuse_withdrawn(run)
+    agent = judged_agent(folder, specification.agent_hash)
+    return Trader(widened(agent, add), specification.bar, specification.first_bar)
+
+
+def _specification(run: Run, admission: Admission, folder: Path) -> Specification:
+    agent, manifest, voters = admission.agent, run.manifest, []
+    if agent.kind == "committee":
+        voters = [
+            _member(member, f"members/{number:02}/{GRAPH}")
+            for number, member in enumerate(members(agent))
+        ]
+    place = None
+    with suppress(ValueError):  # on another drive
+        place = Path(os.path.relpath(run.path.resolve(), folder.resolve())).as_posix()
+    return Specification(
+        **dict(_member(agent, GRAPH)),
+        agent_hash=agent.digest(),
+        symbols=agent.symbols,
+        bar=manifest.bar,
+        first_bar=manifest.first_bar,
+        history_bars=Trader(agent, manifest.bar).decision_history,
+        universe=agent.recipe.universe.model_dump(mode="json"),
+        members=voters,
+        combination=COMBINATION if voters else None,
+        siblings=admission.siblings,
+        file_hashes=manifest.file_hashes,
+        run=place,
+    )
+
+
+def _member(agent: Trained, graph: str) -> Member:
+    return Member(
+        kind=agent.kind,
+        graph=graph if isinstance(agent, Agent) else None,
+        observation=observation_inputs(agent) if isinstance(agent, Agent) else [],
+        features=agent.recipe.features.model_dump(mode="json") if agent.recipe.fitted else {},
+        market=agent.settings.model_dump(mode="json") | {"max_weight": weight_limit(agent)},
+    )
+
+
+def _check_version_1(folder: Path, specification: Specification) -> None:
+    """Its hash does not cover the code of its features, which stayed in the user's files."""
+    for number, feature in enumerate(specification.features.get("python", ())):
+        if expected := specification.file_hashes.get(f"features.python.{number}.path"):
+            path = Path(feature["path"])
+            if not (path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == expected):
+                raise RejectedError(
+                    f"The feature in {path} has changed since the verdict, or is missing. "
+                    "Restore the file, or start a new run with it."
+                )
+    logger.warning(
+        "%s was accepted by coinassay 0.1, whose fills and benchmark were too kind. Run its "
+        "config again before you rely on it.",
+        folder,
+    )
 
 
 def _check_free(folder: Path, agent_hash: str) -> None:
     if any(path.is_file() for path in (folder, *folder.parents)):
         raise InputError(f"{folder} is a file, or lies under one. Give --out a folder.")
-    earlier = folder / SPECIFICATION
-    ours = earlier.is_file() and agent_hash.encode() in earlier.read_bytes()
-    if not ours and any(folder.glob("[!.]*")):
+    taken, earlier = any(folder.glob("[!.]*")), folder / SPECIFICATION
+    if taken and not (earlier.is_file() and agent_hash.encode() in earlier.read_bytes()):
         raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
 
 

@@ -1,13 +1,58 @@
-"""An agent's network as an ONNX graph."""
+"""The built-in network as an ONNX graph, and what another program needs to feed it."""
 
 import numpy as np
+from pydantic import BaseModel
 
-from coinassay.agents import Agent
+from coinassay.agents import Agent, Trained
 from coinassay.agents.agent import LAYERS
+from coinassay.envs.observation import FEATURE_LIMIT, cash_input, position_inputs
 from coinassay.errors import CoinassayError
 
 INPUT, OUTPUT = "observations", "actions"
 OPSET, IR_VERSION = 17, 8  # old enough for any onnxruntime since 2022
+
+
+class Input(BaseModel):
+    """One number of the observation: `(feature of coin − centre) / spread`, or 0 if spread is."""
+
+    feature: str
+    coin: str | None = None
+    centre: float = 0.0
+    spread: float = 1.0
+    limit: float | None = None
+    """The result is clipped to ± this."""
+
+
+def weight_limit(agent: Trained) -> float:
+    coins = len(agent.symbols)
+    return agent.settings.weight_limit(min(coins, agent.recipe.universe.top or coins))
+
+
+def observation_inputs(agent: Agent) -> list[Input]:
+    """The layout of `coinassay.envs.observation`, with the frozen scaler filled in."""
+    scaler, symbols = agent.scaler, agent.symbols
+    inputs = [Input(feature=cash_input(agent.settings))]
+    for coin, (symbol, price) in enumerate(zip(symbols, scaler.prices, strict=True)):
+        units = {
+            "value_per_equity": weight_limit(agent),
+            "coins_per_initial_cash": price and 1 / price,
+            "close": price,
+        }
+        inputs += [
+            Input(feature=name, coin=symbol, spread=units[name])
+            for name in position_inputs(agent.settings)
+        ]
+        inputs += [
+            Input(
+                feature=agent.recipe.feature_names[column],
+                coin=symbols[scaler.sources[coin, k]],
+                centre=scaler.centre[coin, k],
+                spread=scaler.spread[coin, k],
+                limit=FEATURE_LIMIT,
+            )
+            for k, column in enumerate(scaler.columns)
+        ]
+    return inputs
 
 
 def onnx_model(agent: Agent) -> bytes:

@@ -1,4 +1,4 @@
-"""The dry run's only state: a file of JSON lines, the terms and then one entry for each bar.
+"""The dry run's record: a file of JSON lines, the terms and then one entry for each bar.
 
 An entry holds the balances and the pending action, so the last whole line is all that resuming
 needs. A line that a kill cut short never counted, and its bar is taken again.
@@ -17,7 +17,7 @@ from coinassay.errors import InputError
 from coinassay.files import atomic_write
 from coinassay.live.desk import Order
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Line(BaseModel):
@@ -35,6 +35,7 @@ class Terms(_Line):
 
     format_version: int = FORMAT_VERSION
     agent_hash: str
+    """That of the agent that was judged. Its refits trade on in the same journal."""
     symbols: tuple[str, ...]
     exchange: str
     start: AwareDatetime
@@ -51,16 +52,19 @@ class Entry(_Line):
     written: AwareDatetime
     fills: tuple[Order, ...]
     fees: float
+    funding: float = 0.0
+    """Paid on perpetuals during the bar; negative where it was received."""
     skipped_orders: int
     cash: float
     holdings: tuple[float, ...]
     equity: float
-    action: tuple[float, ...] | None
-    """The agent's output, or None if it made no decision on this bar."""
+    liquidated: bool = False
+    action: tuple[float | None, ...] | None
+    """A network's output, or target weights with None for no order. None without a decision."""
     orders: tuple[Order, ...]
-    """What that action and the risk rule ask of the next open, at this close's prices."""
+    """What that action and the market's rules ask of the next open, at this close's prices."""
     note: str
-    """Why the agent held still, or that the risk rule is on."""
+    """What was unusual about the bar."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,11 @@ class Journal:
     """A journal file. Reading it is safe while a dry run writes to it."""
 
     path: Path
+
+    @property
+    def candles_path(self) -> Path:
+        """Where the candles that it rests on are kept."""
+        return self.path.with_name(f"{self.path.name}.candles.npz")
 
     def terms(self) -> Terms | None:
         """None if the dry run has not begun."""
