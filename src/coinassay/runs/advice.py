@@ -28,6 +28,9 @@ def next_steps(run: Run) -> list[Step]:
 
     if run.outdated:
         return [again("Judge it under today's fills and benchmark.", "again")]
+    if run.withdrawn:
+        since = f"{run.manifest.period(run.manifest.test)[1]:%Y-%m-%d}"
+        return [Step("See where it fell short.", f"coinassay backtest {here} --start {since}")]
     if verdict.accepted:
         return [
             Step("Watch it trade on paper.", f"coinassay dry-run {here}"),
