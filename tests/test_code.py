@@ -104,6 +104,25 @@ def test_running_cells_again_changes_a_snapshot_only_if_the_code_changed():
     assert snapshot(run_cells(*CELLS, "SCALES = {'a': (3,)}")["Model"]) != first
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.array([[1.5, np.nan]], 'float32')",
+        "{2, 1}, range(2), b'x', (1,)",
+        "pd.Timedelta('36h'), pd.Timestamp('2020-01-01'), timedelta(hours=-1)",
+        "expit, np.tanh, partial(max, 1, key=abs)",
+    ],
+)
+def test_a_constant_keeps_its_value(text):
+    names = run_cells(
+        "import numpy as np, pandas as pd\nfrom datetime import timedelta",
+        "from functools import partial\nfrom scipy.special import expit",
+        f"VALUE = {text}\ndef f(): return VALUE",
+    )
+    name, code = snapshot(names["f"])
+    assert repr(code.resolve(name)()) == repr(names["VALUE"])
+
+
 def test_a_closure_keeps_its_constants():
     def make(window):
         def rule():

@@ -9,9 +9,12 @@ import symtable
 import sys
 import textwrap
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from coinassay.errors import InputError
 
@@ -27,11 +30,12 @@ def import_name(value: Any) -> str | None:
     if not isinstance(name, str) or module == "__main__" or module.startswith(SNAPSHOT_PREFIX):
         return None
     parts = module.split(".")
+    packages = [".".join(parts[:length]) for length in range(1, len(parts) + 1)]
     # The shortest path is the public one, which outlasts a library's private modules.
-    for length in range(1, len(parts) + 1):
-        home = sys.modules.get(".".join(parts[:length]))
-        if getattr(home, "__spec__", None) and getattr(home, name, None) is value:
-            return f"{'.'.join(parts[:length])}:{name}"
+    for path in packages if module else sorted(sys.modules, key=len):  # SciPy's ufuncs name none
+        home = getattr(sys.modules.get(path), "__dict__", {})
+        if path != "__main__" and home.get("__spec__") and home.get(name) is value:
+            return f"{path}:{name}"
     return None
 
 
@@ -122,8 +126,14 @@ class Cell:
             return f"{kind.__name__}([{', '.join(sorted(map(write, value)))}])"
         if kind is partial:
             return call(partial, value.func, *value.args, **value.keywords)
-        if kind.__module__ == "numpy" and getattr(value, "ndim", None) == 0:
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             return write(value.item())
+        if kind is np.ndarray and value.dtype.kind in "biufU":
+            return call(np.array, value.tolist(), value.dtype.str)
+        if kind is timedelta:
+            return call(timedelta, value.days, value.seconds, value.microseconds)
+        if kind.__name__ in ("Timedelta", "Timestamp") and kind.__module__.startswith("pandas"):
+            return call(kind, str(value))
         if import_name(value) or isinstance(inspect.unwrap(value), FunctionType | type):
             return self.add(value, name)
         if hasattr(value, "get_params"):  # a scikit-learn estimator is its class and parameters
