@@ -16,7 +16,7 @@ from coinassay.errors import InputError
 from coinassay.report.paper.figures import paper_figures
 from coinassay.report.paper.published import STUDIES
 from coinassay.runs import FitKey
-from tests.small_run import SETTINGS, InProcess, run_here, runs_here
+from tests.small_run import InProcess, run_here, runs_here
 
 HALTED = slice("2020-01-08 00:05", "2020-01-08 23:50")
 
@@ -33,9 +33,18 @@ def undrawn():
 
 @pytest.fixture(scope="module")
 def own(candles, tiny, tmp_path_factory):
-    """A committee of another agent, on the studies' periods."""
-    config = parse_config({"data": {"path": candles}, **SETTINGS}, tiny[1:3])
-    return run_here(config, tmp_path_factory.mktemp("compared") / "own")
+    """A committee of rules that always hold both coins, on the studies' periods."""
+    folder = tmp_path_factory.mktemp("compared")
+    (folder / "mine.py").write_text(
+        "def hold(candles, share):\n    return candles['close'].notna() * share\n"
+    )
+    settings = {
+        "data": {"path": candles},
+        "strategy": {"path": "mine.py", "function": "hold"},
+        "search": {"space": {"strategy.share": [0.2, 0.4]}},
+    }
+    with patch("coinassay.search.conclusion.choose_route", return_value="committee"):
+        return run_here(parse_config(settings, tiny[1:3], folder), folder / "own")
 
 
 def test_table_3_is_each_runs_own_result_beside_the_published(finished, out):
@@ -60,16 +69,20 @@ def test_table_2_and_the_decisions_follow_the_runs(finished, out):
         assert (decisions["Verdict"][name] == "accepted") == run.verdict.accepted
 
 
-def test_the_rule_sells_only_once_the_high_value_is_known(finished, out):
-    plain, ruled = finished.returns["PPO"], finished.ruled_returns["PPO"]
+def test_the_rule_sells_only_once_the_high_value_is_known(
+    finished, candles, out, tiny, own, reproduce_here, undrawn, tmp_path
+):
+    moved = shutil.copytree(out, tmp_path / "out")
+    results = reproduce_here(candles, moved, overrides=tiny, compare=[own.path])
+    plain, ruled = results.returns[list(results.runs)], results.ruled_returns
     assert ruled[:"2020-01-07"].to_numpy() == pytest.approx(plain[:"2020-01-07"].to_numpy())
-    assert plain[HALTED].all()
-    assert not ruled[HALTED].any()
-    assert ruled["2020-01-09":].any()
-    assert saved(out, "table_3")["Return, CVIX rule"]["PPO"] == pytest.approx(
-        (1 + ruled).prod() - 1
-    )
-    assert finished.risk[HALTED].eq(120).all()
+    assert results.risk[HALTED].eq(120).all()
+    assert not ruled[HALTED].any(axis=None)
+    assert own.summary.members == 2
+    assert plain.own[HALTED].all()
+    assert ruled.own["2020-01-10":].all()
+    in_table = saved(moved, "table_3")["Return, CVIX rule"]["own"]
+    assert in_table == pytest.approx((1 + ruled.own).prod() - 1)
 
 
 def test_every_table_names_its_scale_and_every_figure_is_shown(finished, out):
@@ -143,8 +156,6 @@ def test_the_command_prints_markdown_with_a_row_for_each_compared_run(
         made = run.backtest.agent.iloc[-1] / 1_000_000 - 1
         assert table["Return"][run.path.name] == pytest.approx(made)
         assert f"| {run.path.name} |  | {made:+.2%} |" in done.stdout
-    assert own.summary.members > 1
-    assert table["Return, CVIX rule"]["own"] != pytest.approx(table["Return"]["own"])
     assert pd.isna(table["PBO"]["selected"])
 
 
