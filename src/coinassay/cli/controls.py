@@ -12,25 +12,46 @@ app = typer.Typer()
 
 @app.command()
 def controls(
-    config: Annotated[Path, typer.Argument(help="A TOML config.", show_default=False)],
-    out: Annotated[Path, typer.Option(help="Where to put both runs.")] = Path("runs/controls"),
-    edge: Annotated[str, typer.Option(help="drift, regimes, reversion or leader.")] = "drift",
-    strength: Annotated[float, typer.Option(help="Of the planted edge.")] = 1.0,
+    config: Annotated[Path, typer.Argument(help="A TOML config, or a run.", show_default=False)],
+    out: Annotated[Path, typer.Option(help="Where to put the runs.")] = Path("runs/controls"),
+    edge: Annotated[
+        str, typer.Option(help="trend, regimes, reversion, leader or cross-sectional.")
+    ] = "trend",
+    ratio: Annotated[
+        float | None, typer.Option(help="The edge's annual information ratio.", show_default="2")
+    ] = None,
+    repeats: Annotated[
+        int | None, typer.Option(help="Runs with the edge, and as many without.", show_default="5")
+    ] = None,
+    half_life: Annotated[
+        float | None, typer.Option(help="Of the edge, in bars.", show_default="a week")
+    ] = None,
+    strength: Annotated[
+        float | None, typer.Option(help="Instead of --ratio: one look at a huge, generated edge.")
+    ] = None,
     overrides: Overrides = None,
     workers: Workers = None,
 ) -> None:
-    """Try a config on a planted edge and on your candles shuffled."""
+    """Try a config on your candles sign-flipped, with a planted edge and without one."""
     from coinassay.cli.display import watching
 
     with watching() as progress:
-        from coinassay.config import load_config
         from coinassay.workflows.controls import controls
+        from coinassay.workflows.run import read_config
 
-        settings = load_config(config, overrides or ())
         found = controls(
-            settings, out, edge=edge, strength=strength, workers=workers, progress=progress
+            read_config(config, overrides or ()),
+            out,
+            edge=edge,
+            ratio=ratio,
+            repeats=repeats,
+            half_life_bars=half_life,
+            strength=strength,
+            workers=workers,
+            progress=progress,
         )
-    for title, run in (("Planted edge", found.planted), ("Shuffled candles", found.shuffled)):
-        typer.secho(f"\n{title} ({run.path})", bold=True)
-        typer.echo(run.verdict)
+    for title, runs in (("With the edge", found.with_edge), ("Without it", found.without_edge)):
+        typer.secho(f"\n{title}", bold=True)
+        for run in runs:
+            typer.echo(f"  {run.path}\n    {run.verdict.summary}")
     typer.secho(f"\n{found}", bold=True)

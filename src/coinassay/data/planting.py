@@ -46,6 +46,7 @@ def plant_edge(
     *,
     seed: int = 0,
     cost: np.ndarray | float = 0.003,
+    member: np.ndarray | bool = True,
     half_life_bars: float | None = None,
 ) -> Planted:
     """`flip_signs(candles, seed)`, with an edge worth the annual information ratio `ratio`.
@@ -58,7 +59,8 @@ def plant_edge(
 
     The informed rule knows z. It buys an equal share when z passes a band and sells when z passes
     its opposite, with the best band. `ratio` is what it can expect over passive holding, after
-    paying `cost` (one share, or one for each bar and coin) on what it trades.
+    paying `cost` (one share, or one for each bar and coin) on what it trades. It holds a coin
+    only over the bars on which `member` is true.
     """
     if kind not in PLANTED_EDGES:
         raise InputError(
@@ -81,7 +83,7 @@ def plant_edge(
     # The rule's mean gain is linear in the strength, so each band's strength has a closed form.
     strength, band = np.inf, 0.0
     for choice in BANDS:
-        held = _held(signal, choice)
+        held = _held(signal, choice) * member
         if (gain := np.sum(held * shape)) > 0:
             paid = np.nansum(np.abs(np.diff(held, axis=0, prepend=0)) * cost)
             risk = np.sum(held * noise, axis=1).std() / np.sqrt(candles.periods_per_year)
@@ -93,7 +95,8 @@ def plant_edge(
             f"These {len(candles):,} bars of {len(candles.symbols)} coins cannot hold a {kind} "
             f"edge with a ratio of {ratio:g}. Use a lower ratio, or more coins."
         )
-    return Planted(flipped.candles(strength * shape), _held(signal, band), float(strength))
+    held = _held(signal, band) * member
+    return Planted(flipped.candles(strength * shape), held, float(strength))
 
 
 class _Flipped:

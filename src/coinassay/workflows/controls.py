@@ -1,83 +1,178 @@
-"""`coinassay controls`: can this set-up find an edge, and does it invent one?"""
+"""`coinassay controls`: how often does this set-up find an edge, and how often invent one?"""
 
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from coinassay.config import Config, load_config
-from coinassay.data import Candles, DataSettings, load, load_candles, period_rows, write_candles
-from coinassay.data.generated import EDGES, generate_market, shuffle_candles
+import numpy as np
+from scipy.stats import binom
+
+from coinassay.config import Config
+from coinassay.data import Candles, DataSettings, load, period_rows, store_name, write_candles
+from coinassay.data.funding import Payments, write_payments
+from coinassay.data.generated import EDGES, generate_market
+from coinassay.data.listings import previous
+from coinassay.data.planting import flip_signs, plant_edge
+from coinassay.envs import costs
+from coinassay.envs.market import members
 from coinassay.errors import InputError
 from coinassay.runs import Run
 from coinassay.search.driver import Progress
-from coinassay.workflows.run import run
+from coinassay.workflows.run import read_config, run
+
+RATIO, REPEATS = 2.0, 5
+TEST_SHARE = 0.1  # small, so that a control trains on nearly as many bars as the real run
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Controls:
-    """The two control runs, and what they say of the config."""
+    """The control runs, and what they say of the config."""
 
-    planted: Run
-    shuffled: Run
+    with_edge: tuple[Run, ...]
+    without_edge: tuple[Run, ...]
+    ratio: float | None
+    """The planted edge's annual information ratio; None if it was given as a `strength`."""
+
+    @property
+    def planted(self) -> Run:
+        """The first run with an edge."""
+        return self.with_edge[0]
+
+    @property
+    def shuffled(self) -> Run:
+        """The first run without one."""
+        return self.without_edge[0]
+
+    @property
+    def found(self) -> int:
+        return sum(each.verdict.accepted for each in self.with_edge)
+
+    @property
+    def invented(self) -> int:
+        return sum(each.verdict.accepted for each in self.without_edge)
 
     @property
     def finds_edge(self) -> bool:
-        return self.planted.verdict.accepted
+        """Whether most of the runs with an edge were accepted."""
+        return self.found > len(self.with_edge) / 2
 
     @property
     def invents_edge(self) -> bool:
-        return self.shuffled.verdict.accepted
+        """Whether more of the runs without one were accepted than the verdict's level explains."""
+        level = self.shuffled.config.verdict.significance
+        chance = binom.sf(self.invented - 1, len(self.without_edge), level)
+        return bool(chance < level or self.invented == len(self.without_edge))
 
     def __str__(self) -> str:
-        finds = (
-            "This set-up can find an edge: it was accepted on the planted one."
-            if self.finds_edge
-            else "This set-up missed a planted edge, so a rejection on your candles says little. "
-            "Try more steps, more bars, or the default market, features and agent."
-        )
+        size = f"with a ratio of {self.ratio:g}" if self.ratio else "far larger than any real one"
+        detectable = self.planted.verdict.detectable_ratio
+        if self.finds_edge:
+            finds = f"This set-up can find an edge {size}."
+        elif self.ratio and detectable and detectable > self.ratio:
+            finds = (
+                f"This set-up missed a planted edge {size}: these bars show only a ratio of about "
+                f"{detectable:.1f} or more. Use more years of candles."
+            )
+        else:
+            finds = (
+                f"This set-up missed a planted edge {size}, so a rejection on your candles says "
+                "little. Try more steps, or the default market, features and agent, or an --edge "
+                "of the kind that your strategy looks for."
+            )
         invents = (
-            "It invents an edge: it was accepted on your candles shuffled, where there is none. "
-            "Trust no acceptance from it until you have found the leak."
+            "It invents an edge where there is none. Trust no acceptance from it until you have "
+            "found the leak."
             if self.invents_edge
-            else "It does not invent one: it was rejected on your candles shuffled."
+            else "It does not invent one"
+            + (" more often than chance explains." if self.invented else ".")
         )
-        return f"{finds}\n{invents}"
+        count = len(self.with_edge)
+        return (
+            f"Accepted with the edge: {self.found} of {count} ({self.found / count:.0%}). "
+            f"Without it: {self.invented} of {count} ({self.invented / count:.0%}).\n"
+            f"{finds}\n{invents}"
+        )
 
 
 def controls(
     config: Config | str | Path,
     out: str | Path = "runs/controls",
     *,
-    edge: str = "drift",
-    strength: float = 1.0,
+    edge: str = "trend",
+    ratio: float | None = None,
+    repeats: int | None = None,
+    half_life_bars: float | None = None,
+    strength: float | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Controls:
-    """Run `config` on a planted edge and on its own candles shuffled. The same call resumes.
+    """Run `config` on its own candles sign-flipped, with a planted edge and without one.
 
-    Both markets have the coins and bars of the config's training period, with their last quarter
-    held out. The real test period is in neither.
+    `ratio` (default 2) is the edge's annual information ratio, as `plant_edge` defines it, and
+    each of the `repeats` (default 5) flips the signs anew. Only the training period is used, with
+    its last tenth held out. The same call resumes.
+
+    A `strength` asks instead for one quick look at `generate_market`'s far larger edge.
     """
-    if edge not in EDGES:
-        raise InputError(f"There is no edge of kind {edge!r}. Use one of: {', '.join(EDGES)}.")
-    if not 0 < strength <= 10:
-        raise InputError(f"The strength is {strength}. Give one above 0, up to 10.")
-    config = config if isinstance(config, Config) else load_config(config)
-    candles = load(config.data, config.features.warmup_bars)
-    own = candles[: period_rows(config.data, candles)[0].stop]
-    planted = generate_market(
-        edge, bars=len(own), coins=len(own.symbols), seed=config.seed, strength=strength
+    if strength is None:
+        ratio, edge = RATIO if ratio is None else ratio, "trend" if edge == "drift" else edge
+    else:
+        edge = "drift" if edge == "trend" else edge
+        if ratio is not None or half_life_bars is not None:
+            raise InputError("A strength sets the whole edge. Leave out the ratio and half-life.")
+        if edge not in EDGES:
+            raise InputError(f"There is no edge of kind {edge!r}. Use one of: {', '.join(EDGES)}.")
+        if not 0 < strength <= 10:
+            raise InputError(f"The strength is {strength}. Give one above 0, up to 10.")
+    if repeats is None:
+        repeats = 1 if strength else REPEATS
+    if repeats < 1:
+        raise InputError(f"The number of repeats is {repeats}. Give 1 or more.")
+    config = read_config(config)
+    candles = load(config.data)
+    train = period_rows(config.data, candles)[0]
+    own = candles[train.start : train.stop]
+    own = own.of(np.flatnonzero(own.traded.any(axis=0)))
+
+    runs: dict[str, list[Run]] = {"planted": [], "flipped": []}
+    for repeat in range(1, repeats + 1):
+        seed = int(np.random.SeedSequence([config.seed, repeat]).generate_state(1)[0])
+        flipped = flip_signs(own, seed)
+        if ratio is None:
+            planted = _generated_like(own, edge, strength or 1.0, seed)
+        else:
+            cost, member = _terms(flipped, config)
+            planted = plant_edge(
+                own, edge, ratio, seed=seed, cost=cost, member=member, half_life_bars=half_life_bars
+            ).candles
+        for name, market, has in (("planted", planted, "a planted"), ("flipped", flipped, "no")):
+            logger.info("Control %d of %d, with %s edge.", repeat, repeats, has)
+            folder = Path(out) / f"{name}-{repeat}"
+            runs[name].append(run_on(market, config, folder, workers=workers, progress=progress))
+    return Controls(tuple(runs["planted"]), tuple(runs["flipped"]), ratio)
+
+
+def _terms(candles: Candles, config: Config) -> tuple[np.ndarray, np.ndarray]:
+    """What trading an equal share costs on each bar, and which coins may be held over it."""
+    market = config.market
+    member = previous(members(candles, market, config.universe), False)
+    cost = np.full(member.shape, market.fee + market.slippage)
+    if market.liquidity == "estimated":
+        half_spread, impact = costs.estimate(candles)
+        order = market.initial_cash / max(member.sum(axis=1).max(), 1)
+        cost += previous(half_spread + impact * np.sqrt(order), 0.0)
+    return cost, member
+
+
+def _generated_like(own: Candles, kind: str, strength: float, seed: int) -> Candles:
+    made = generate_market(
+        kind, bars=len(own), coins=len(own.symbols), seed=seed, strength=strength
     )
-    planted = replace(planted, symbols=own.symbols, times=own.times, bar=own.bar)
-    shuffled = shuffle_candles(own, config.seed)
-    logger.info("A generated market with a planted edge.")
-    first = run_on(planted, config, Path(out) / "planted", workers=workers, progress=progress)
-    logger.info("Your candles, shuffled.")
-    second = run_on(shuffled, config, Path(out) / "shuffled", workers=workers, progress=progress)
-    return Controls(first, second)
+    funding = None if own.funding is None else np.zeros(own.close.shape)
+    return replace(made, symbols=own.symbols, times=own.times, bar=own.bar, funding=funding)
 
 
 def run_on(
@@ -88,17 +183,39 @@ def run_on(
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> Run:
-    """Store made-up candles in `folder`/candles and run `config` on them in `folder`/run."""
-    store = folder.expanduser().resolve() / "candles"
-    if store.with_name("run").exists():
-        with TemporaryDirectory() as scratch:
-            write_candles(candles, scratch)
-            if (
-                load_candles(scratch, candles.symbols).digest()
-                != load_candles(store, candles.symbols).digest()
-            ):
-                raise InputError(f"{folder} holds a run on other candles. Choose another --out.")
-    else:
-        write_candles(candles, store)
-    config = config.model_copy(update={"data": DataSettings(path=store, symbols=candles.symbols)})
-    return run(config, store.with_name("run"), workers=workers, progress=progress)
+    """Store made-up candles in `folder`, and run `config` on them in `folder`/run."""
+    folder = folder.expanduser().resolve()
+    data = store_market(candles, folder, round(len(candles) * TEST_SHARE))
+    config = config.model_copy(update={"data": data})
+    return run(config, folder / "run", workers=workers, progress=progress)
+
+
+def store_market(candles: Candles, folder: Path, test_bars: int) -> DataSettings:
+    """Write candles and their funding into `folder`, unless a run there rests on others."""
+    end = candles.times[-1] + candles.bar
+    data = DataSettings(
+        path=folder / "candles",
+        funding=None if candles.funding is None else folder / "funding",
+        symbols=candles.symbols,
+        test=(end - max(test_bars, 2) * candles.bar, end),
+    )
+    if not (folder / "run").exists():
+        _write(candles, data)
+        return data
+    with TemporaryDirectory() as scratch:
+        funding = data.funding and Path(scratch, "funding")
+        again = data.model_copy(update={"path": Path(scratch, "candles"), "funding": funding})
+        _write(candles, again)
+        if load(again).digest() != load(data).digest():
+            raise InputError(f"{folder} holds a run on other candles. Choose another --out.")
+    return data
+
+
+def _write(candles: Candles, data: DataSettings) -> None:
+    write_candles(candles, data.path)
+    if data.funding and candles.funding is not None:
+        closes = (candles.times + candles.bar).tz_localize(None).to_numpy()
+        for symbol, rates in zip(candles.symbols, candles.funding.T, strict=True):
+            known = np.isfinite(rates)
+            paid = Payments.of(closes[known], rates[known], symbol)
+            write_payments(data.funding, store_name(symbol), paid)

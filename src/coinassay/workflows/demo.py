@@ -4,15 +4,18 @@ import logging
 from pathlib import Path
 
 from coinassay.config import load_config
-from coinassay.data.generated import generate_market
+from coinassay.data.generated import lifelike_candles
+from coinassay.data.planting import flip_signs, plant_edge
 from coinassay.runs import Run
 from coinassay.search.driver import Progress
 from coinassay.workflows.controls import run_on
 
 CONFIG = Path(__file__).with_name("demo.toml")
-MARKETS = {"edge": ("drift", "a planted edge"), "noise": ("noise", "nothing but noise")}
-BARS = 20_000
-COINS = 5
+YEARS, COINS, RATIO = 4, 5, 4.0
+MARKETS = {
+    "edge": (RATIO, f"a planted trend, whose annual information ratio is {RATIO:g}"),
+    "noise": (0.0, "nothing but noise"),
+}
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +29,12 @@ def demo(
 ) -> dict[str, Run]:
     """Generate each market in `out`/NAME/candles and run it in `out`/NAME/run; the runs by name."""
     config, runs = load_config(CONFIG, [f"seed={seed}"]), {}
-    for name, (kind, description) in MARKETS.items():
+    hourly = lifelike_candles(years=YEARS, coins=COINS, seed=seed)
+    for name, (ratio, description) in MARKETS.items():
         logger.info("A generated market with %s.", description)
-        candles = generate_market(kind, bars=BARS, coins=COINS, seed=seed)
+        if ratio:
+            candles = plant_edge(hourly, "trend", ratio, seed=seed, cost=config.market.fee).candles
+        else:
+            candles = flip_signs(hourly, seed)
         runs[name] = run_on(candles, config, Path(out) / name, workers=workers, progress=progress)
     return runs
