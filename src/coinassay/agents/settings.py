@@ -6,13 +6,16 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from coinassay.data.features.scaler import sample_rows
+from coinassay.data.features.scaler import SAMPLE_CELLS, sample_rows, standardise
 from coinassay.envs import Market, MarketSettings
 from coinassay.settings import Settings
 
-DEFAULT_TRANSITIONS = 1_000_000
+# With more, a shared network learns the training bars' noise: it sees each of them many times.
+DEFAULT_TRANSITIONS = 250_000
+JOINT_TRANSITIONS = 1_000_000
 MOVE_IN_COSTS = 15  # a slow edge is learnt best where prices move this many costs a step
 FEWEST_DECISIONS = 400  # in the training period, at the longest interval
+FAST_EDGE_T = 6.0
 
 
 class AgentSettings(Settings):
@@ -25,7 +28,7 @@ class AgentSettings(Settings):
     width: int = Field(default=16, ge=1, le=8192)
     """Units in each of the two hidden ReLU layers."""
     steps: int | None = Field(default=None, ge=1, le=1_000_000_000)
-    """Market steps in a fit. By default, as many as give 1,000,000 transitions."""
+    """Market steps in a fit. By default, 250,000 transitions (a joint network: 1,000,000)."""
     learning_rate: float = Field(default=5e-3, gt=0)
     """Adam's step size at the start."""
     anneal: bool = True
@@ -38,7 +41,7 @@ class AgentSettings(Settings):
     """Transitions collected at once, from episodes that run side by side."""
     episode_steps: int = Field(default=512, ge=1)
     """The most steps in a training episode, which starts from cash on a random bar."""
-    gamma: float = Field(default=0.97, gt=0, le=1)
+    gamma: float = Field(default=0.95, gt=0, le=1)
     """The discount per step."""
     reward_scale: float = Field(default=0.3, gt=0)
     """The size to which a full position's typical gain or loss in one step is scaled."""
@@ -49,13 +52,13 @@ class AgentSettings(Settings):
     """The standard deviation of the action noise: fixed for TD3, initial for PPO and SAC."""
     epochs: int = Field(default=2, ge=1, le=1000)
     """PPO: passes over each rollout."""
-    gae_lambda: float = Field(default=0.9, ge=0, le=1)
+    gae_lambda: float = Field(default=0.8, ge=0, le=1)
     """PPO: how far ahead advantages look before they trust the critic."""
     replay_ratio: Annotated[float, Field(gt=0, le=10_000)] | Literal["buffer"] = 3.0
     """TD3 and SAC: samples per new transition, or the whole "buffer" per rollout (the paper)."""
     tau: float = Field(default=0.05, gt=0, le=1)
     """TD3 and SAC: how fast the target networks follow."""
-    temperature: float = Field(default=0.1, gt=0)
+    temperature: float = Field(default=0.01, gt=0)
     """SAC: the initial weight of the entropy bonus, which then tunes itself."""
     device: str = Field(default="cpu", pattern=r"^(cpu|cuda(:[0-9]+)?)$")
     """Where to train: "cpu", "cuda" or "cuda:N"."""
@@ -65,28 +68,33 @@ class AgentSettings(Settings):
     def transitions(self, coins: int) -> int:
         """The training budget on a market of this many coins."""
         if self.steps is None:
-            return DEFAULT_TRANSITIONS
+            return DEFAULT_TRANSITIONS if self.network == "shared" else JOINT_TRANSITIONS
         return self.steps * (coins if self.network == "shared" else 1)
 
 
 def default_space(algorithm: str) -> dict[str, list[Any]]:
     """The choices that a search draws from when its config has no [search.space]."""
-    space: dict[str, list[Any]] = {
-        "learning_rate": [4e-3, 6e-3, 1e-2],
-        "gamma": [0.96, 0.97, 0.98],
-        "width": [16, 32],
-    }
     if algorithm == "ppo":
-        return space | {"exploration": [0.8, 1.0, 1.3], "gae_lambda": [0.8, 0.9]}
-    return space | {"exploration": [0.5, 0.7, 1.0], "tau": [0.05, 0.1]}
+        return {
+            "learning_rate": [3e-3, 5e-3],
+            "gamma": [0.9, 0.95],
+            "exploration": [1.0, 1.3, 1.6],
+            "gae_lambda": [0.6, 0.8],
+        }
+    return {
+        "learning_rate": [1.5e-3, 2e-3, 3e-3] if algorithm == "td3" else [3e-3, 4e-3, 5e-3],
+        "gamma": [0.8, 0.85, 0.9],
+        "exploration": [0.7, 1.0, 1.3],
+        "tau": [0.05, 0.1],
+    }
 
 
 def horizons(market: Market, rows: range, settings: MarketSettings) -> list[int]:
     """The choices of `market.decision_bars` for a search that trains on `rows`.
 
-    Most lie near the interval over which prices move far more than a trade costs, since only
-    there can a weak edge be told from noise. The rest are short, for edges that are strong and
-    fast; where there is none, those trials stay in cash.
+    They lie around the interval over which prices move far more than a trade costs, since only
+    there can a weak edge be told from noise. Shorter ones would dilute the committee, so they join
+    only where a feature foresees a move that pays within them, which luck cannot fake.
     """
     sample = sample_rows([rows], market.coins)
     held = market.member[sample] & market.tradable[sample + 1]
@@ -101,6 +109,20 @@ def horizons(market: Market, rows: range, settings: MarketSettings) -> list[int]
     worth_trading = (MOVE_IN_COSTS * cost) ** 2 / max(float(np.mean(moves**2)), 1e-12)
     half_a_day = timedelta(hours=12) / market.candles.bar
     usual = min(max(worth_trading, half_a_day, 2), len(rows) / FEWEST_DECISIONS / 1.5)
-    fastest = 2 if usual >= 4 else 1
-    choices = {max(fastest, round(usual * share)) for share in (1 / 6, 1 / 2, 3 / 4, 1, 1.5)}
-    return sorted(choices | {fastest})
+    choices = {max(1, round(usual * share)) for share in (1 / 3, 1 / 2, 3 / 4, 1, 5 / 4, 3 / 2)}
+    shorter = (bars for bars in (1, 2, 4, 8, 16, 32, 64) if bars < min(choices))
+    return sorted(choices | {bars for bars in shorter if _foreseen(market, rows, bars) > cost / 2})
+
+
+def _foreseen(market: Market, rows: range, bars: int) -> float:
+    """The largest typical move over `bars` that one feature foretells beyond doubt; else 0."""
+    step = max(bars, len(rows) * market.coins // SAMPLE_CELLS)
+    starts = np.arange(rows.start, rows.stop - bars, step)
+    held = market.member[starts] & market.member[starts + bars]
+    before, after = market.close[starts], market.close[starts + bars]
+    moves = np.log(np.divide(after, before, out=np.ones(held.shape), where=held))
+    scores = standardise(np.where(held[:, :, None], market.features[starts], np.nan))
+    by_row = np.einsum("tcf,tc->tf", scores, moves)
+    total = np.abs(by_row.sum(axis=0))
+    certain = total > FAST_EDGE_T * np.linalg.norm(by_row, axis=0)
+    return float(total[certain].max(initial=0.0) / max(held.sum(), 1))

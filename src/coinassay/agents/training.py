@@ -29,7 +29,9 @@ def fit_agent(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int
     The rewards on its curve are in the market's unit, before `agent.reward_scale`.
     """
     settings, backend = recipe.agent, choose_backend(recipe.agent)
-    scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
+    scaler = Scaler.fit(
+        market.features, market.close, ranges, recipe.features, recipe.market.perpetual
+    )
     market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
     episodes = Episodes(market, ranges, recipe, scaler, market_seed)
     transitions = settings.transitions(market.breadth)

@@ -3,7 +3,7 @@
 import math
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -42,7 +42,8 @@ class MarketSettings(Settings):
     liquidation_fee: float = Field(default=0.0125, ge=0, lt=1)
     """Perpetuals: the share of the positions' value that a liquidation costs."""
     action: Literal["changes", "weights"] = "changes"
-    """Whether an action buys or sells part of a coin (the paper) or names its target weight."""
+    """Whether an action buys or sells part of a coin (the paper) or names its target weight. For
+    perpetuals the default is "weights", so that an agent with no view holds nothing."""
     decision_bars: int = Field(default=2, ge=1, le=100_000)
     """A strategy acts on every n-th bar. Unset, the built-in agent's search chooses it, and a
     function or class acts on every bar. Returns are recorded on every bar."""
@@ -50,7 +51,7 @@ class MarketSettings(Settings):
     """No buy takes a coin above this share of the equity. By default, twice an equal share."""
     trade_size: float | None = Field(default=None, gt=0, le=125)
     """The share of the equity that a change of ±1 trades. By default, `max_weight`."""
-    no_trade_band: float = Field(default=0.7, ge=0, lt=1)
+    no_trade_band: float = Field(default=0.4, ge=0, lt=1)
     """A trade below this share of the largest one is left out, unless it closes the position."""
     unaffordable: Literal["scale", "skip"] = "scale"
     """Buys that exceed the cash shrink together, or are skipped in the coins' order (the paper)."""
@@ -64,6 +65,12 @@ class MarketSettings(Settings):
     """The column of that file, if it has several."""
     risk_threshold: float = 90.1
     """While the risk series is above this, everything is sold and nothing bought."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_action(cls, given: Any) -> Any:
+        signed = isinstance(given, dict) and given.get("kind") == "perpetual"
+        return {"action": "weights", **given} if signed else given
 
     @model_validator(mode="after")
     def _check_leverage(self) -> Self:

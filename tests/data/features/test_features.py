@@ -416,3 +416,35 @@ def test_default_windows_suit_the_candles_and_chosen_ones_stay(bar, bars, window
     assert suited.names == ("rsi",)
     assert list(suited.leader) == [f"momentum_{window}" for window in windows]
     assert set(FeatureSettings().suited_to(pd.Timedelta(bar), bars).names) > set(suited.leader)
+
+
+@pytest.mark.parametrize("layout", ["folder", "column"])
+def test_a_file_feature_can_differ_by_coin(tmp_path, layout):
+    rows = pd.DataFrame({"date": "2020-01-01", "symbol": ["ETH/USDT", "BTCUSDT"], "mood": [7, 5]})
+    path = tmp_path if layout == "folder" else tmp_path / "mood.csv"
+    if layout == "folder":
+        for name, row in (("ETHUSDT", [0]), ("BTCUSDT", [1])):
+            rows.loc[row, ["date", "mood"]].to_csv(tmp_path / f"{name}.csv", index=False)
+    else:
+        rows.to_csv(path, index=False)
+    settings = only(files=[{"path": path, "column": "mood", "delay": "1d"}])
+    candles = generate_market("noise", bars=300, coins=3)
+    named = replace(candles, symbols=("BTC/USDT", "SOL/USDT", "ETH/USDT"))
+    values = compute_features(named, settings).values[286:288, :, 0]
+    np.testing.assert_array_equal(values, [[np.nan] * 3, [5, np.nan, 7]])
+    with pytest.raises(InputError, match="Name the coins as the candles do"):
+        compute_features(candles, settings)
+
+
+def test_only_a_long_short_agent_loses_directional_inputs_that_add_nothing():
+    candles = plant_edge(lifelike_candles(years=3, coins=6), "cross-sectional", 4.0).candles
+
+    def scaler(long_short, **options):
+        settings = FeatureSettings(**options)
+        values = compute_features(candles, settings).values
+        return Scaler.fit(values, candles.close, [range(1, len(candles))], settings, long_short)
+
+    assert scaler(True).relative
+    assert scaler(False).names == FeatureSettings().names
+    assert "momentum_192" in scaler(True, screen=False).names
+    assert scaler(True, names=["momentum_192", "excess_momentum_192", "rsi"]).names[-1] == "rsi"

@@ -105,6 +105,14 @@ def split_comparison(name: str) -> tuple[str, str]:
     return (prefix, rest) if prefix in COMPARISONS else ("", name)
 
 
+def is_momentum(name: str) -> bool:
+    return split_comparison(name)[1].startswith("momentum_")
+
+
+def is_relative(name: str) -> bool:
+    return split_comparison(name)[0] in ("rank", "excess")
+
+
 def builtin_indicator(name: str) -> Indicator:
     """The indicator behind `name`, such as "macd" or "return_12", before any comparison."""
     name = split_comparison(name)[1]

@@ -11,11 +11,12 @@ import pandas as pd
 from pydantic import Field, field_validator, model_validator
 
 from coinassay.code import Code, snapshot
-from coinassay.data import Candles, known_at_close, read_series
+from coinassay.data import Candles, known_at_close, read_series_by_coin, store_name
 from coinassay.data.candles import COLUMNS
 from coinassay.data.features.builtin import MAX_WINDOW_BARS, call_talib, talib_function
 from coinassay.data.features.checks import is_windowed
 from coinassay.data.features.indicator import SMOOTHED_WARMUP, Indicator, smoothed_warmup
+from coinassay.data.naming import some_of
 from coinassay.errors import InputError
 from coinassay.settings import Settings
 
@@ -128,10 +129,10 @@ def _duration(text: str) -> pd.Timedelta:
 
 
 class FileFeature(Settings):
-    """A column of a file with a time column, shown to the agent for every coin."""
+    """A column of a file with a time column: one series for all coins, or one for each."""
 
     path: Path
-    """The file."""
+    """The file, which may have a symbol column, or a folder with a file for each coin."""
     column: str
     """The column's name."""
     delay: str
@@ -155,6 +156,18 @@ class FileFeature(Settings):
         return _duration(self.delay)
 
     def values(self, candles: Candles) -> np.ndarray:
-        """The latest value known at each bar's close."""
-        series = read_series(self.path, self.column)
-        return known_at_close(series, candles, self.lag)[:, None]
+        """The latest value known at each bar's close: (bars, coins), or (bars, 1) for all."""
+        by_coin = read_series_by_coin(self.path, self.column)
+        if "" in by_coin:
+            return known_at_close(by_coin[""], candles, self.lag)[:, None]
+        names = [store_name(symbol) for symbol in candles.symbols]
+        if by_coin.keys().isdisjoint(names):
+            raise InputError(
+                f"{self.path} has values for {some_of(list(by_coin))}, and the candles are of "
+                f"{some_of(names)}. Name the coins as the candles do."
+            )
+        values = np.full(candles.close.shape, np.nan, dtype=np.float32)
+        for coin, name in enumerate(names):
+            if name in by_coin:
+                values[:, coin] = known_at_close(by_coin[name], candles, self.lag)
+        return values

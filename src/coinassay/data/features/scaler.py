@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from coinassay.compiling import compiled
-from coinassay.data.features.builtin import COIN_UNITS
+from coinassay.data.features.builtin import COIN_UNITS, is_momentum, is_relative
 from coinassay.data.features.settings import FeatureSettings
 from coinassay.errors import InputError
 
 SAMPLE_CELLS = 30_000  # bars × coins; beyond this, more rows hardly change the estimates
 FEWEST_ROWS = 400
 LEADER_COINS = 20  # only the longest listed are paired: among hundreds, some pair fits by chance
-LEADER_T = 4.0  # a coin leads another only with a t-statistic above this
+LEADER_T = 3.0  # a coin leads another only with a t-statistic above this
+PREDICTOR_T = 2.5  # and a screened input is kept only with one above this
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,9 @@ class Scaler:
         close: np.ndarray,
         ranges: Sequence[range],
         settings: FeatureSettings,
+        long_short: bool = False,
     ) -> "Scaler":
-        """Apply the correlation filter, find leaders and measure scales, on the rows in `ranges`.
+        """Filter and screen the features, find leaders and measure scales, on `ranges` alone.
 
         `features` is (bars, coins, features); `close` is (bars, coins), and 0 before a listing.
         """
@@ -63,12 +65,14 @@ class Scaler:
         index = settings.columns.index
         candidates = [index(name) for name in settings.names + settings.custom]
         own = _uncorrelated(correlations(sample), candidates, settings.max_correlation)
-        borrowed = [index(name) for name in settings.leader]
-        leaders = np.arange(coins)
-        if borrowed and coins > 1:
-            leaders = _leaders(features, close, ranges, borrowed)
+        borrowed = [index(name) for name in settings.leader] if coins > 1 else []
+        leaders = _leaders(features, close, ranges, borrowed) if borrowed else np.arange(coins)
         led = leaders != np.arange(coins)
         borrowed = borrowed if led.any() else []
+        if settings.screen:
+            own, borrowed = _screened(
+                features, close, ranges, settings, own, borrowed, leaders, long_short
+            )
 
         # A ratio has one scale for all coins, so that a shared network can weigh it against fees.
         counts, *each = _moments(sample.reshape(len(rows), -1)).reshape(3, coins, -1)
@@ -87,6 +91,11 @@ class Scaler:
             spread=spread[sources, columns] * (led[:, None] | ~is_borrowed),
             prices=_moments(np.where(close[rows] > 0, close[rows], np.nan))[1],
         )
+
+    @property
+    def relative(self) -> bool:
+        """Whether every input only compares coins, so that none says where the market goes."""
+        return bool(self.names) and all(map(is_relative, self.names))
 
     def over(self, symbols: Sequence[str], new_symbols: Sequence[str]) -> "Scaler":
         """This scaler, which was fitted on `symbols`, for a market of `new_symbols`.
@@ -128,7 +137,7 @@ def log_returns(close: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def correlations(sample: np.ndarray) -> np.ndarray:
     """Correlations between the features of (rows, coins, features), within each coin."""
-    scores = _standardise(sample).reshape(-1, sample.shape[2])
+    scores = standardise(sample).reshape(-1, sample.shape[2])
     products = scores.T @ scores
     norms = np.sqrt(np.diag(products))
     return products / np.maximum(np.outer(norms, norms), 1e-300)
@@ -151,7 +160,7 @@ def _moments(table: np.ndarray) -> np.ndarray:
     return np.stack((count, mean, np.sqrt(squares / np.maximum(count, 1))))
 
 
-def _standardise(sample: np.ndarray) -> np.ndarray:
+def standardise(sample: np.ndarray) -> np.ndarray:
     """Scores along the first axis, with 0 for what is unknown or constant."""
     table = sample.reshape(len(sample), -1)
     _, mean, deviation = _moments(table)
@@ -169,6 +178,73 @@ def _uncorrelated(matrix: np.ndarray, candidates: list[int], limit: float) -> li
     return kept
 
 
+def _steps(
+    close: np.ndarray, ranges: Sequence[range], coins: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced rows, and each coin's log return from one to the next; NaN before it lists.
+
+    Unlike the return of a single bar, this loses little of a slow edge to the sampling.
+    """
+    stride = _stride(ranges, len(coins))
+    rows = np.concatenate([np.arange(part.start, part.stop - stride, stride) for part in ranges])
+    before, after = close[np.ix_(rows, coins)], close[np.ix_(rows + stride, coins)]
+    return rows, np.log(np.where(after * before > 0, after, np.nan) / before)
+
+
+def _screened(
+    features: np.ndarray,
+    close: np.ndarray,
+    ranges: Sequence[range],
+    settings: FeatureSettings,
+    own: list[int],
+    borrowed: list[int],
+    leaders: np.ndarray,
+    long_short: bool,
+) -> tuple[list[int], list[int]]:
+    """`own` and `borrowed` without the groups of inputs that add nothing to a better group.
+
+    The groups are a coin's own momentum, its momentum against the others, and its leader's
+    features. Without evidence for any, the agent sees the first two.
+    """
+    momenta = [column for column in own if is_momentum(settings.columns[column])]
+    relative = [column for column in momenta if is_relative(settings.columns[column])]
+    directional = [column for column in momenta if column not in relative]
+    if not (borrowed or (long_short and relative)):
+        return own, borrowed
+    rows, returns = _steps(close, ranges, np.arange(len(leaders)))
+    known, led = features[rows], leaders != np.arange(len(leaders))
+    theirs = known[:, :, borrowed][:, leaders] * led[:, None]
+    inputs = np.concatenate([known[:, :, directional + relative], theirs], axis=2)
+    groups = np.split(_predictors(inputs, returns), [len(directional), len(momenta)])
+    direction, comparison, leading = (group.any() for group in groups)
+    dropped = relative if leading and not comparison else []
+    # A long-only agent bears the market's risk anyway, so a weak view of it costs little.
+    if not direction and ((leading and not comparison) or (long_short and comparison)):
+        dropped = dropped + directional
+    return [column for column in own if column not in dropped], borrowed if leading else []
+
+
+def _predictors(inputs: np.ndarray, returns: np.ndarray) -> np.ndarray:
+    """Which of the (rows, coins, inputs) forward selection keeps, to predict (rows, coins).
+
+    Errors are clustered by row: coins move together, so a row is one observation.
+    """
+    count = inputs.shape[2]
+    present = np.isfinite(returns) & (np.nan_to_num(inputs) != 0).any(axis=2)
+    row = np.nonzero(present)[0]
+    left = standardise(np.c_[inputs[present], returns[present]])  # the returns come last
+    kept = np.zeros(count, dtype=bool)
+    while len(row) and not kept.all():
+        firsts = np.flatnonzero(np.diff(row, prepend=-1))
+        scores = np.add.reduceat(left[:, :count] * left[:, count:], firsts)
+        t = np.abs(scores.sum(axis=0)) / np.maximum(np.linalg.norm(scores, axis=0), 1e-6) * ~kept
+        if t.max() < PREDICTOR_T:
+            break
+        kept[t.argmax()], best = True, left[:, t.argmax()].copy()
+        left -= np.outer(best, best @ left / (best @ best))
+    return kept
+
+
 def _leaders(
     features: np.ndarray, close: np.ndarray, ranges: Sequence[range], columns: list[int]
 ) -> np.ndarray:
@@ -176,12 +252,9 @@ def _leaders(
     leaders = np.arange(close.shape[1])
     listed = (close[sample_rows(ranges, len(leaders))] > 0).sum(axis=0)
     paired = np.sort(np.argsort(-listed, kind="stable")[:LEADER_COINS])
-    # Returns run from one sampled row to the next, so that sampling loses no slow edge.
-    stride = _stride(ranges, len(paired))
-    rows = np.concatenate([np.arange(part.start, part.stop - stride, stride) for part in ranges])
-    before, after = close[np.ix_(rows, paired)], close[np.ix_(rows + stride, paired)]
-    returns = _standardise(np.log(np.where(after * before > 0, after, np.nan) / before))
-    signals = _standardise(features[np.ix_(rows, paired, np.array(columns))])
+    rows, returns = _steps(close, ranges, paired)
+    returns = standardise(returns)
+    signals = standardise(features[np.ix_(rows, paired, np.array(columns))])
     flat = signals.reshape(len(rows), len(paired) * len(columns))
     t = np.empty((len(paired), flat.shape[1]))
     for coin in range(len(paired)):

@@ -36,6 +36,9 @@ class FeatureSettings(Settings):
     default's windows are stretched likewise."""
     max_correlation: float = Field(default=0.95, gt=0, le=1)
     """A feature is dropped if its |r| with one already kept is above this (the paper: 0.6)."""
+    screen: bool = True
+    """Leave out a group of momentum features, or the leader's, that adds nothing to another group
+    on the training bars. Each further input is one more way to learn noise."""
     talib: tuple[TalibFeature, ...] = ()
     """Further TA-Lib functions."""
     python: tuple[PythonFeature, ...] = ()
