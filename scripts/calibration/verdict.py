@@ -130,7 +130,7 @@ def print_detectable(options, count=200):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, default=3, help="0 to 2 served to design the verdict")
     parser.add_argument("--only", type=re.compile, default="", help="a pattern for the rows' names")
     options = parser.parse_args()
     print_shares("No edge", NO_EDGE, options)

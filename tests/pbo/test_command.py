@@ -47,3 +47,14 @@ def test_equity_is_refused_without_a_traceback(coinassay, tmp_path):
     result = coinassay("pbo", tmp_path / "equity.parquet", "--json")
     assert (result.returncode, result.stdout) == (2, "")
     assert result.stderr.startswith("Error: Column a looks like prices, equity")
+
+
+def test_gate_and_pbo_take_a_column_of_equity(tmp_path):
+    days = pd.date_range("2020-01-01", periods=300, name="date")
+    equity = (1.003 + MATRIX.a).cumprod().set_axis(days).rename("account_value")
+    equity.to_csv(tmp_path / "mine.csv")
+    assert pbo(tmp_path / "mine.csv", "--json")["periods_per_year"] == 365
+    words = ["gate", str(tmp_path / "mine.csv"), "--benchmark", "cash", "--attempts", "2"]
+    result = CliRunner().invoke(app, words)
+    assert (result.exit_code, result.stdout[:9]) == (0, "Accepted:")
+    assert "could not check that no deposit" in result.stdout

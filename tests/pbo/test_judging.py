@@ -16,6 +16,7 @@ from coinassay.pbo import (
     pool,
     read_matrix,
 )
+from coinassay.pbo.skill import passive_returns
 
 BARS = 10_000
 WINNER_ONLY = VerdictSettings(median_exception=False)
@@ -250,7 +251,7 @@ def test_capacity_follows_the_square_root_law():
     assert (roomy.accepted, roomy.capacity) == (True, pytest.approx(9e6))
     sunk = judge(run(matrix, {"cost": 1e-5, "impact": 1e-5, "doubled_return": -0.9e-5}))
     assert (sunk.cause, sunk.capacity) == ("impact", pytest.approx(302_500))
-    assert "market.initial_cash at about 300,000" in sunk.summary
+    assert "market.initial_cash under 300,000" in sunk.summary
     hopeless = judge(run(matrix, {"cost": 5e-5, "impact": 1e-5, "doubled_return": -3e-5}))
     assert (hopeless.cause, hopeless.capacity) == ("costs", None)
 
@@ -271,7 +272,7 @@ def test_an_acceptance_with_unlimited_liquidity_says_so_first():
     ("t", "years", "cost", "cause", "words"),
     [
         (1.0, 6, 0, "too_little_data", "too little data to tell"),
-        (0.0, 0.25, 0, "too_little_data", "a ratio of 1, needs 6 years"),
+        (0.0, 0.25, 0, "too_little_data", "a ratio of 1, needs 7 years"),
         (0.0, 6, 0, "no_edge", "evidence of no useful edge"),
         (-3.0, 6, 2e-4, "costs", "costs eat the edge"),
         (-10.0, 6, 2e-4, "no_edge", "evidence of no useful edge"),
@@ -284,14 +285,14 @@ def test_a_rejection_leads_with_its_cause(t, years, cost, cause, words):
     assert words in verdict.summary
     low, high = verdict.ratio_interval
     assert verdict.ratio == pytest.approx(t / years**0.5, abs=0.03)
-    assert high - low == pytest.approx(2 * 1.68 / years**0.5, rel=0.15)
+    assert high - low == pytest.approx((1.83 + 1.66) / years**0.5, rel=0.15)
 
 
 def test_the_detectable_ratio():
-    # (z(95.5%) + z(80%)) / √6, and with z(95.5%) × √2 for splits that train one another.
-    assert detectable_ratio(6) == pytest.approx((1.6954 + 0.8416) / 6**0.5, abs=1e-4)
+    # (z(96.5%) + z(80%)) / √6, and with z(95.5%) × √2 for splits that train one another.
+    assert detectable_ratio(6) == pytest.approx((1.8119 + 0.8416) / 6**0.5, abs=1e-4)
     assert detectable_ratio(6, 1, True) == pytest.approx((2.3977 + 0.8416) / 6**0.5, abs=1e-4)
-    assert detectable_ratio(6, 45, committee=False) == pytest.approx(3.9318 / 6**0.5, abs=1e-4)
+    assert detectable_ratio(6, 35, committee=False) == pytest.approx(3.9318 / 6**0.5, abs=1e-4)
     assert judge(run(SKILLED)).detectable_ratio == pytest.approx(detectable_ratio(6, 4, True))
 
 
@@ -451,3 +452,25 @@ def test_an_interest_rate_or_a_label_is_no_winner(stray):
 def test_an_acceptance_under_loose_limits_says_so():
     assert "(significance = 0.4)" in judge(run(SKILLED), VerdictSettings(significance=0.4)).summary
     assert "looser" not in judge(run(SKILLED), VerdictSettings(significance=0.01)).summary
+
+
+def test_holding_coins_that_list_and_die_is_vetoed_no_more_often_than_chance():
+    def episode(rng, bars):
+        moves, day = rng.normal(0.002, 0.04, (bars, 8)), np.arange(bars)[:, None]
+        first = rng.integers(-bars, bars, 8) * (np.arange(8) > 0)
+        member = (first <= day) & (day < np.maximum(first, 0) + rng.integers(30, 2 * bars, 8))
+        parts = np.vstack([np.ones(8), np.cumprod(1 + moves * member, axis=0)[:-1]])
+        weights = parts * member / parts.sum(axis=1, keepdims=True)
+        exit_losses = 0.1 * weights * (member > np.vstack([member[1:], member[-1]]))
+        return (weights * moves - exit_losses).sum(axis=1), passive_returns(weights, moves, member)
+
+    verdicts = []
+    for rng in np.random.default_rng(0).spawn(100):
+        (own, twin), (test, test_twin) = episode(rng, 1500), episode(rng, 500)
+        evidence = matrix_evidence(own[:, None], "cash", attempts=1)
+        passive = pd.DataFrame({"0": twin})
+        verdicts.append(
+            judge(replace(evidence, passive=passive, test_returns=test, test_passive=test_twin))
+        )
+    assert np.mean([verdict.accepted for verdict in verdicts]) <= 0.05
+    assert np.mean([not verdict.checks[-1].passed for verdict in verdicts]) <= 0.05

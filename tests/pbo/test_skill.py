@@ -51,3 +51,18 @@ def test_a_constant_holding_from_a_late_listing_is_its_own_twin():
 def test_the_shapes_must_agree():
     with pytest.raises(InputError, match=r"\(5, 2\), \(4, 2\)"):
         passive_returns(np.zeros((5, 2)), np.zeros((4, 2)), np.ones((5, 2)))
+
+
+def test_laggards_lead_their_mean_weights_but_not_their_twin():
+    scores = []
+    for rng in np.random.default_rng(3).spawn(40):
+        returns = rng.normal(0.002, 0.03, (1100, 60))
+        totals = returns.cumsum(axis=0)
+        past, returns = totals[299:-1] - totals[:-300], returns[300:]
+        weights = (past < np.median(past, axis=1, keepdims=True)) / 30
+        twins = (passive_returns(weights, returns, returns < 1), returns @ weights.mean(axis=0))
+        leads = (weights * returns).sum(axis=1) - np.array(twins)
+        scores.append(leads.sum(axis=1) / np.linalg.norm(leads, axis=1))
+    recursive, hindsight = np.mean(scores, axis=0)
+    assert abs(recursive) < 0.4
+    assert hindsight > 2

@@ -7,8 +7,7 @@ from coinassay.pbo.batches import bootstrap_test
 from coinassay.pbo.cscv import Overfitting, check_size, cscv, pbo_by_blocks, pbo_by_trials
 from coinassay.pbo.diagnosis import Diagnosis, diagnose
 from coinassay.pbo.evidence import Evidence, Route, matrix_evidence
-from coinassay.pbo.reading import read_matrix
-from coinassay.pbo.records import Record, read_record
+from coinassay.pbo.records import Record, read_matrix, read_record
 from coinassay.pbo.returns import calendar_matrix, position_matrix
 from coinassay.pbo.sharpe import (
     deflated_sharpe,

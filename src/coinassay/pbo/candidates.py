@@ -93,7 +93,7 @@ def candidates(evidence: Evidence, settings: VerdictSettings) -> dict[Route, Can
     lead = leads[:, own.calendar.columns.get_loc(own.winner)]
     test = mean_test(lead, cross_trained=own.cross_trained)
     has_committee = trials > 1 and (settings.median_exception or evidence.route == "committee")
-    level = run_level(settings.significance, evidence.runs, own.extensions)
+    level = run_level(settings.significance, own.cross_trained, evidence.runs, own.extensions)
     if own.adaptive:
         allowance = Allowance.in_full(level, own.attempts)
     else:

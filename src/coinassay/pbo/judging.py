@@ -81,7 +81,8 @@ def judge(evidence: Evidence, settings: VerdictSettings | None = None) -> Verdic
     if capacity and validation.failures:
         headline = (
             f"only market impact sinks {candidate.name.rstrip(',')}: validation would pass with "
-            f"market.initial_cash at about {checks.amount(capacity)} or less."
+            f"market.initial_cash under {checks.amount(capacity)}. Another run is another "
+            "attempt, so go well below."
         )
         failures.insert(0, ("impact", headline))
 
@@ -182,7 +183,7 @@ def _notes(
         detectable, span = annual["detectable_ratio"], describe_span(annual["years"])
         sizes.append(f"With {span} of data, the detectable ratio is {detectable:,.1f}.")
     notes = [" ".join(sizes)] if sizes else []
-    if capacity:
+    if capacity and own.initial_cash and capacity >= own.initial_cash:
         notes.append(f"It can carry about {checks.amount(capacity)} before market impact sinks it.")
     elif trading is not None and trading.turnover and not trading.impact:
         notes.append("Market impact is not modelled, so the capital it can carry is unknown.")

@@ -1,5 +1,6 @@
 """Any file of results, ours or another tool's, as returns that can be judged."""
 
+import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,8 +10,9 @@ import pandas as pd
 
 from coinassay.errors import InputError
 from coinassay.metrics import simple_returns
+from coinassay.pbo.cscv import check_trials
 from coinassay.pbo.evidence import Evidence, matrix_evidence
-from coinassay.pbo.reading import matrix_in, read_returns_table
+from coinassay.pbo.returns import as_frame
 from coinassay.pbo.trades import (
     Trades,
     is_tradingview,
@@ -18,8 +20,10 @@ from coinassay.pbo.trades import (
     read_hyperopt,
     read_tradingview,
 )
-from coinassay.tables import Table, plain_name
+from coinassay.tables import Header, Table, plain_name, read_table
+from coinassay.tables.values import MISSING
 
+_LEVELS = 8  # the most rows of parameters that are looked for
 # Best first: an account's balance leaves out its open positions.
 _EQUITY_NAMES = (
     *("accountvalue", "equity", "portfoliovalue", "totalasset", "nav", "netassetvalue"),
@@ -77,12 +81,12 @@ def read_record(path: str | Path, benchmark: str | None = None) -> Record:
         return replace(_of_trades("freqtrade hyperopt", trades, benchmark), winner=winner)
     if suffix in (".json", ".zip") and (backtest := read_backtest(path)):
         return _of_trades("freqtrade backtest", backtest, benchmark)
-    table = read_returns_table(path)
+    table = read_table(path, _every_column)
     if is_tradingview(table):
         return _of_trades("TradingView list of trades", read_tradingview(table), benchmark)
     if (column := _equity_column(table, benchmark)) is not None:
         return _of_equity(table, column, benchmark)
-    return Record("table of returns", matrix_in(table), benchmark)
+    return Record("table of returns", _matrix_in(table), benchmark)
 
 
 def _of_trades(kind: str, trades: Trades, benchmark: str | None) -> Record:
@@ -109,7 +113,7 @@ def _equity_column(table: Table, benchmark: str | None) -> int | None:
 
 
 def _of_equity(table: Table, column: int, benchmark: str | None) -> Record:
-    equity = matrix_in(table, [column])
+    equity = _matrix_in(table, [column])
     if len(equity) < 3 or equity.iloc[:-1, 0].min() <= 0:
         raise InputError(
             f"{table.path} needs 3 or more values of {equity.columns[0]}, all above 0 before the "
@@ -117,7 +121,7 @@ def _of_equity(table: Table, column: int, benchmark: str | None) -> Record:
         )
     returns = pd.DataFrame(simple_returns(equity), equity.index[1:], equity.columns)
     if benchmark and benchmark.strip().casefold() != "cash":
-        rival = matrix_in(table, [table.find(benchmark)]).iloc[:, 0]
+        rival = _matrix_in(table, [table.find(benchmark)]).iloc[:, 0]
         is_price = rival.min() > 0 and rival.median() > 0.5
         moves = simple_returns(rival) if is_price else rival.to_numpy()
         if len(moves) < len(returns):
@@ -125,3 +129,107 @@ def _of_equity(table: Table, column: int, benchmark: str | None) -> Record:
         returns[rival.name] = moves[-len(returns) :]
     unchecked = ("that no deposit or withdrawal moved the account",)
     return Record(f"equity in {equity.columns[0]}", returns, benchmark, unchecked=unchecked)
+
+
+def read_matrix(path: str | Path) -> pd.DataFrame:
+    """Returns from a CSV, Parquet, `.npy` or other table: rows are periods, columns are trials.
+
+    A time column becomes the index and puts the rows in order. Row numbers and columns of
+    remarks are dropped, and so is an empty first period, as `pct_change()` leaves one. Several
+    rows of labels are joined into names, and unnamed trials count from "0".
+    """
+    return _matrix_in(read_table(path, _every_column))
+
+
+def _matrix_in(table: Table, columns: list[int] | None = None) -> pd.DataFrame:
+    """As `read_matrix`, from an open table: all its trials, or only these columns."""
+    labels = {table.time_column, table.header.clock_column, table.index_column}
+    labels |= _pandas_index(table)
+    trials = columns or [
+        column
+        for column in range(len(table.names))
+        if column not in labels and not _holds_remarks(table, column)
+    ]
+    if not trials:
+        raise InputError(f"{table.path} holds no returns. It needs a column for each trial.")
+    values = np.array([table.numbers(column, allow_missing=True) for column in trials]).T
+
+    labels_by_row = [[row[column] for column in trials] for row in table.header.rows]
+    names = [table.names[column] for column in trials]
+    rows, index = np.arange(len(table)), None
+    if table.time_column is None and not columns and (top := _parameter_rows(table, values)):
+        labels_by_row += [[f"{value:g}" for value in row] for row in values[:top]]
+        rows, values, names = rows[top:], values[top:], [""] * len(trials)
+    if labels_by_row and len({*names} - {""}) < len(names):
+        names = [" ".join(filter(None, levels)) for levels in zip(*labels_by_row, strict=True)]
+    if table.time_column is not None:
+        times = table.times(table.time_column)
+        rows = _time_order(table, times)
+        index = pd.DatetimeIndex(times[rows], tz="UTC", name="timestamp")
+        values = values[rows]
+    start = int(np.isnan(values[:1]).all())
+    missing = np.isnan(values[start:])
+    names = [name or str(position) for position, name in enumerate(names)]
+    if missing.any():
+        row, trial = np.unravel_index(missing.argmax(), missing.shape)
+        raise InputError(
+            f"{table.where(rows[start + row])}, column {names[trial]!r}: the return is missing or "
+            "NaN. Drop the rows or trials that are not whole, or write 0 where a trial held cash."
+        )
+    index = None if index is None else index[start:]
+    return as_frame(pd.DataFrame(values[start:], index, names, copy=False))
+
+
+def _every_column(header: Header) -> range:
+    # A wide file is refused before its body is read. A time, a row number and a benchmark are free.
+    check_trials(len(header.names), besides=3)
+    return range(len(header.names))
+
+
+def _parameter_rows(table: Table, values: np.ndarray) -> int:
+    """How many rows at the top give each trial's parameters, as vectorbt saves its columns."""
+    later = np.abs(values[_LEVELS:])
+    later = later[later > 0]
+    if later.size < _LEVELS or (later % 1 == 0).mean() > 0.1:
+        return 0
+    for top, row in enumerate(np.abs(values[:_LEVELS])):
+        is_whole = (row % 1 == 0).all() and np.median(row) >= 1
+        if is_whole and (np.ptp(row) or row[0] > 3 * later.max()):
+            continue
+        if len(row) > 2 and row.min() > later.max() and (row.round(3) == row).all():
+            raise InputError(
+                f"{table.where(top)} is round and larger than any later return, like a row of "
+                "parameters. Give the trials one row of names and the periods a column of dates."
+            )
+        return top
+    return 0
+
+
+def _pandas_index(table: Table) -> set[int]:
+    """The columns that pandas wrote to a Parquet file as the index, whatever they hold."""
+    try:
+        index = json.loads(table.metadata[b"pandas"])["index_columns"]
+        return {column for column, name in enumerate(table.names) if name in index}
+    except (KeyError, TypeError, ValueError):
+        return set()
+
+
+def _holds_remarks(table: Table, column: int) -> bool:
+    """Whether a column has words and no digits. A failed trial's NaN or #REF! is no remark."""
+    if re.search(r"\d", table.header.first[column]):
+        return False
+    cells = [cell.casefold() for cell in table.categories(column)[0]]
+    words = (cell for cell in cells if cell not in MISSING and not re.match(r"#|[-+]?inf", cell))
+    return any(words) and not re.search(r"\d", "".join(cells))
+
+
+def _time_order(table: Table, times: np.ndarray) -> np.ndarray:
+    order = np.argsort(times, kind="stable")
+    repeats = np.flatnonzero(times[order[1:]] == times[order[:-1]])
+    if repeats.size:
+        row = order[repeats[0] + 1]
+        raise InputError(
+            f"{table.where(row)} repeats the time {pd.Timestamp(times[row])}. A period counted "
+            "twice would count as twice the evidence: give one row a period, one column a trial."
+        )
+    return order

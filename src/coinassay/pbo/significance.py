@@ -17,8 +17,10 @@ CROSS_TRAINING = sqrt(2)
 """When periods train one another's agents, a chance likeness between two of them pays off in
 both. That can double the variance of the mean, unseen by the returns."""
 
-FIRST_VERDICT = 0.9
-"""The share of the significance level that a run's first verdict spends; extensions need some."""
+FIRST_VERDICT, FIRST_CROSS_TRAINED_VERDICT = 0.7, 0.9
+"""The share of the significance level that a run's first verdict spends. The rest is for trying
+again, and for returns that no t-test suits. The allowance for cross-training is a worst case, and
+so holds a reserve of its own."""
 
 WINNER_SHARE = 0.2
 """The winner's part beside a free committee, which is where edges of real size show first."""
@@ -68,13 +70,14 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
     return MeanTest(mean, error * allowance, t / allowance, batches - 1)
 
 
-def run_level(significance: float, runs: int = 1, extensions: int = 0) -> float:
+def run_level(significance: float, cross_trained: bool, runs: int, extensions: int) -> float:
     """The chance of a false acceptance that one verdict on one run may spend.
 
     Runs share it equally. A run's k-th verdict gets 1/k² of its first's, as one could stop at the
     first acceptance.
     """
-    return FIRST_VERDICT * significance / (runs * (1 + extensions) ** 2)
+    first = FIRST_CROSS_TRAINED_VERDICT if cross_trained else FIRST_VERDICT
+    return first * significance / (runs * (1 + extensions) ** 2)
 
 
 @dataclass(frozen=True)
