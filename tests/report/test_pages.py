@@ -1,26 +1,31 @@
 import re
+import shlex
 import shutil
 import tomllib
 from base64 import b64decode
 from html import unescape
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from coinassay.config import parse_config
+from coinassay.data.generated import generate_market
 from coinassay.errors import InputError
 from coinassay.report.page import Page
-from coinassay.runs import Run
+from coinassay.runs import ForwardRecord, Run, next_steps
+from coinassay.runs.folder import write_json
 from coinassay.workflows.gate import gate
-from coinassay.workflows.report import page, report
+from coinassay.workflows.report import page, refresh, report
 from tests.report.conftest import NAMES
 from tests.report.made_up import made_up_run
 from tests.small_run import small_candles
 
 
 def words(document):
-    return " ".join(unescape(re.sub(r"<[^>]*>", " ", document.partition("<body>")[2])).split())
+    body = re.sub(r"</?(time|dfn|wbr|b|code)>", "", document.partition("<body>")[2])
+    return " ".join(unescape(re.sub(r"<[^>]*>", " ", body)).split())
 
 
 def words_in_figures(document):
@@ -30,29 +35,77 @@ def words_in_figures(document):
     }
 
 
-@pytest.mark.parametrize("name", ["trading", "flat", "wide"])
-def test_the_verdict_and_every_reason_come_before_any_figure(name, documents, request):
-    verdict = request.getfixturevalue(name).verdict
-    opening = words(documents[name].partition("<img")[0])
-    assert verdict.summary.replace(":", "", 1) in opening
-    assert all(check.reason in opening for check in verdict.checks)
-    assert verdict.paper_decision in opening
-    assert not re.search(r"\b(nan|inf|None)\b", words(documents[name]))
+def settings_in(document):
+    return tomllib.loads(unescape(re.search(r'<pre id="config">(.*?)</pre>', document, re.S)[1]))
 
 
-def test_the_figures_agree_with_the_run(trading, pages):
-    tables = {name: table.frame for name, table in pages["trading"].tables.items()}
-    last = trading.backtest.iloc[-1] / 1e6 - 1
-    assert tables["test"].Return.tolist() == pytest.approx(
+@pytest.mark.parametrize("name", ["trading", "wide", "rule"])
+def test_the_cause_the_next_steps_and_every_reason_open_the_page(name, documents, request):
+    run = request.getfixturevalue(name)
+    verdict, opening = run.verdict, words(documents[name].partition("</header>")[0])
+    expected = [
+        verdict.summary.replace(":", "", 1),
+        *(step.reason for step in next_steps(run)),
+        f"Detectable ratio {verdict.detectable_ratio:,.1f}",
+        *(check.reason for check in verdict.checks),
+        *verdict.notes,
+        verdict.paper_decision,
+    ]
+    places = [opening.lower().index(each.lower()) for each in expected]
+    assert places == sorted(places)
+
+
+def test_no_page_shows_a_missing_value_or_a_figure_without_its_period(documents):
+    for document in documents.values():
+        assert not re.search(r"\b(nan|inf|None)\b(?! of the)", words(document))
+        periods = re.findall(r'<figure>.*?<span class="period">(.*?)</span>', document, re.S)
+        assert len(periods) == document.count("<img")
+        assert all(each.count("<time>") == 2 or "its period above" in each for each in periods)
+
+
+@pytest.mark.parametrize("name", ["trading", "rule", "together"])
+def test_each_benchmark_is_defined_in_the_first_section_that_names_it(name, documents):
+    sections = re.split("</header>|</section>", documents[name])
+    for benchmark in ("Passive holding", "Equal weight"):
+        assert f"<dfn>{benchmark}</dfn>" in next(each for each in sections if benchmark in each)
+
+
+@pytest.mark.parametrize("name", ["trading", "rule"])
+def test_the_figures_agree_with_the_run(name, pages, request):
+    run, made = request.getfixturevalue(name), pages[name]
+    tables = {name: table.frame for name, table in made.tables.items()}
+    last = run.backtest.iloc[-1] / 1e6 - 1
+    tested = tables["test"].Return
+    assert tested.drop("Before costs").tolist() == pytest.approx(
         last[["agent", "passive", "equal_weight"]]
     )
-    drawn = pages["trading"].figures["test_returns"].axes[0].lines[0].get_ydata()
+    gross = run.backtest.agent / run.backtest.agent.shift(fill_value=1e6) + run.ledger.costs
+    assert tested["Before costs"] == pytest.approx(gross.prod() - 1)
+    drawn = made.figures["test_returns"].axes[0].lines[0].get_ydata()
     assert (drawn[0], drawn[-1]) == pytest.approx((0, last.agent))
-    verdict = trading.verdict
-    assert tables["pbo_by_trials"].iloc[-1].tolist() == [verdict.pbo_calendar, verdict.pbo]
-    assert tables["trials"].index[0] == verdict.winner
-    paths = (1 + trading.path_returns()).prod() - 1
-    assert tables["paths"].Return.iloc[:2].tolist() == pytest.approx(paths.tolist())
+
+    validated = tables["validation"].Return
+    assert validated.Strategy == pytest.approx(run.summary.validation_return)
+    assert validated["Before costs"] > validated.Strategy
+    whole = (1 + tables["periods"]).prod()
+    assert whole.tolist() == pytest.approx(((1 + validated) * (1 + tested))[whole.index].tolist())
+    assert tables["pbo_by_trials"].Calendar.iloc[-1] == run.verdict.pbo_calendar
+    assert tables["trials"].index[0] == run.verdict.winner
+
+
+def test_the_validation_return_is_the_geometric_mean_of_the_paths(trading, pages, documents):
+    summary = trading.summary
+    members = trading.calendar if summary.route == "committee" else [summary.winner]
+    growth = np.concatenate([(1 + trading.path_returns(name)).prod() for name in members])
+    shown = pages["trading"].tables["validation"].frame.Return.Strategy
+    assert 1 + shown == pytest.approx(growth.prod() ** (1 / len(growth)))
+    assert "is the geometric mean over the 2 backtest paths" in words(documents["trading"])
+
+
+def test_the_learning_curves_are_those_of_training_and_validation(trading, pages):
+    _, *lines = pages["trading"].figures["learning"].axes[0].lines
+    drawn = np.column_stack([lines[0].get_xdata(), *(line.get_ydata() for line in lines)])
+    assert drawn == pytest.approx(np.array(trading.summary.learning))
 
 
 def test_names_stay_text_in_the_page_and_its_figures(documents):
@@ -77,49 +130,183 @@ def test_each_unseen_feature_is_given_its_own_reason(tmp_path):
     )
 
 
-def test_an_agent_that_never_trades_is_named_as_such(pages, documents):
+def test_a_search_that_never_traded_says_so_and_draws_no_returns(pages, documents):
     text = words(documents["flat"])
-    assert "PPO on BTCUSDT, 5m bars, walk-forward" in text
-    assert "3 of the 3 trials never traded" in text
-    assert "no holdings, turnover or fees to show" in text
-    assert "the seed alone" not in text
-    assert "holdings" not in pages["flat"].figures
+    assert "Rejected No trial ever traded." in text
+    assert "coinassay controls run --out run-controls" in text
+    assert set(pages["flat"].figures) == {"splits", "correlations"}
+    assert not re.search(r"PBO|winner of|seed alone|Veto", text)
+
+
+def test_a_rule_shows_its_shorts_funding_and_universe_but_no_fitting(rule, pages, documents):
+    text, ledger = words(documents["rule"]), rule.ledger
+    funding = (ledger.funding / rule.backtest.agent.shift(fill_value=1e6)).sum()
+    assert f"{'paid' if funding > 0 else 'received'} {abs(funding):.2%} in funding" in text
+    shorts = -ledger.filter(like="weight:").clip(upper=0).sum(axis=1).mean()
+    assert f"Shorts are below zero, and came to {shorts:.0%}" in text
+    assert "only the 3 most traded of the 4 coins" in text
+    assert not {"splits", "paths", "learning", "correlations"} & set(pages["rule"].figures)
+    coins = pages["rule"].tables["coins"].frame
+    assert coins.Test.to_dict() == rule.summary.test_gains
+
+
+def test_a_single_trial_has_nothing_to_select(tmp_path):
+    made = page(made_up_run(tmp_path, "search.trials=1", "search.seeds=0"))
+    assert not {"logits", "scores_by_cost", "scores_by_setting"} & set(made.figures)
+    assert "validation_returns" in made.figures
+
+
+def test_of_many_coins_ten_are_named_and_all_come_last(wide, documents):
+    sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', documents["wide"], re.S))
+    named = [coin for coin in wide.manifest.symbols if f">{coin}<" in sections["sources"]]
+    assert (len(named), list(sections)[-1]) == (10, "coins")
+    assert "50 others" in sections["sources"]
+    assert all(f">{coin}<" in sections["coins"] for coin in wide.manifest.symbols)
 
 
 def test_a_diverged_trial_is_listed_last_with_its_error(pages, documents):
     trials = pages["wide"].tables["trials"].frame
-    assert (len(trials), trials.index[-1]) == (30, "trial_001")
+    assert (len(trials), trials.index[-1]) == (20, "trial_001")
     assert "1 trial diverged" in words(documents["wide"])
     assert "<b>NaN</b> weights" in words(documents["wide"])
 
 
-def test_the_settings_shown_repeat_the_run_and_give_no_folder_away(trading, documents):
-    document = documents["trading"]
-    text = unescape(re.search(r'<pre id="config">(.*?)</pre>', document, re.S)[1])
-    assert parse_config(tomllib.loads(text), folder=trading.path.parent) == trading.config
-    assert trading.path.parent.name not in words(document)
+def test_the_settings_shown_are_the_winners_and_repeat_the_run(trading, documents):
+    shown, values = settings_in(documents["trading"]), trading.summary.values
+    assert shown["agent"]["gamma"] == values["gamma"] != trading.config.agent.gamma
+    again = parse_config(shown, folder=trading.path.parent)
+    assert again.model_copy(update={"agent": trading.config.agent}) == trading.config
+    assert again.recipe(values) == trading.config.recipe(values)
+    assert (
+        f'class="winner"><th scope="row" class="short">{trading.summary.winner}'
+        in documents["trading"]
+    )
 
 
-def test_several_runs_get_the_verdict_of_gate(trading, flat, wide, pages, documents):
-    shown, expected = pages["together"].facts["verdict"], gate(trading.path, flat.path, wide.path)
-    assert shown.attempts == 3 + 3 + 30
+def test_a_rules_settings_leave_out_its_code_and_what_it_never_reads(rule, documents):
+    shown, values = settings_in(documents["rule"]), rule.summary.values
+    window = values["strategy.window"]
+    assert shown["strategy"] == {"path": "mine.py", "function": "trend", "window": window}
+    assert not {"agent", "features", "cv"} & set(shown)
+    assert "trade secret" not in documents["rule"] + documents["together"]
+    again = parse_config(shown, folder=rule.path.parent)
+    assert again.recipe(values).strategy == rule.config.recipe(values).strategy
+
+
+@pytest.mark.parametrize("name", ["trading", "flat", "wide", "rule"])
+def test_the_commands_name_the_run_and_give_no_folder_away(name, documents, request):
+    run = request.getfixturevalue(name)
+    assert run.path.parent.name not in words(documents[name])
+    commands = [shlex.split(unescape(c)) for c in re.findall("<pre>(.*?)</pre>", documents[name])]
+    assert len(commands) == len(next_steps(run)) + 1
+    for _, verb, target, *_ in commands:
+        assert verb == "data" or (run.path.parent / target).samefile(run.path)
+        assert not target.startswith("-")
+
+
+@pytest.mark.parametrize("withdrawn", [False, True])
+def test_the_forward_record_is_shown_and_a_withdrawal_comes_first(
+    rule, tmp_path, monkeypatch, withdrawn
+):
+    monkeypatch.setattr("coinassay.report.page.svg", lambda figure: "")
+    copy = shutil.copytree(rule.path, tmp_path / "run")
+    record = ForwardRecord(
+        **dict.fromkeys(("start", "until"), "2020-02-01T00:00Z"),
+        **{"forward_return": -0.25, "lead": -0.2, "promised_lead": 0.3, "lowest_lead": -0.1},
+        **{"bars": 900, "withdrawn": withdrawn, "agent_hash": ""},
+    )
+    write_json(copy / "refits" / "001" / "forward.json", record)
+    document = page(copy).html()
+    assert re.search("<h1.*?>(.*?)<", document)[1] == ("Withdrawn" if withdrawn else "Accepted")
+    assert "it made -25.0% in 900 bars" in words(document.partition("</header>")[0])
+    assert ("coinassay dry-run run</pre>" in document) != withdrawn
+
+
+def test_a_run_of_the_first_release_says_first_that_it_no_longer_counts(old, unfinished):
+    alone, beside = (words(page(*runs).html()) for runs in ([old], [old, unfinished]))
+    for text in (alone, beside):
+        opening = text.partition("Accepted")[0]
+        assert "No longer counts Release 0.1.0" in opening
+        assert "coinassay run run --out run-again" in opening
+
+
+def test_a_file_gets_the_verdict_of_gate(matrix, pages, documents):
+    verdict = gate(matrix, benchmark="BTC")
+    assert pages["matrix"].facts["verdict"] == verdict
+    returns = pd.read_csv(matrix, index_col="date").drop(columns="BTC")
+    trials = pages["matrix"].tables["trials"].frame
+    assert trials.Return.to_dict() == pytest.approx(((1 + returns).prod() - 1).to_dict())
+    assert "is the column BTC" in words(documents["matrix"])
+    assert "could not check" in words(documents["matrix"])
+
+
+def test_a_series_without_times_needs_its_attempts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("series.npy", np.random.default_rng(0).normal(0, 0.01, (300, 1)))
+    with pytest.raises(InputError, match="--attempts"):
+        report("series.npy")
+    path = report("series.npy", benchmark="cash", attempts=5, files=False)
+    assert path.name == "series.html"
+    assert "300 rows without times" in words(path.read_text("utf-8"))
+
+
+@pytest.mark.parametrize("name", ["rsi_trades.csv", "df_account_value.csv", "*19-44-43.fthypt"])
+def test_other_tools_results_get_a_page(shared_data, name):
+    (path,) = shared_data.glob(f"results/*/{name}")
+    made = page(path, attempts=500)
+    assert made.facts["verdict"] == gate(path, attempts=500)
+    assert "validation_returns" in made.figures
+
+
+def test_several_runs_get_the_verdict_of_gate(together, pages):
+    shown, expected = pages["together"].facts["verdict"], gate(*together)
+    assert shown.attempts == expected.attempts == 3 + 3 + 20 + 3 + 2 + 3
     assert expected.winner.replace("\\", "/").endswith(shown.winner)
     assert [(c.value, c.passed) for c in shown.checks] == [
         (c.value, c.passed) for c in expected.checks
     ]
     differences = pages["together"].tables["differences"].frame
-    assert differences.loc["cv.method"].tolist() == ["cpcv", "walk_forward", "kfold"]
+    methods = ["cpcv", "walk_forward", "kfold", "not used"]
+    assert differences.loc["cv.method"].tolist()[:4] == methods
     assert "seed" not in differences.index
-    assert "not like for like" in words(documents["together"])
 
 
-def test_runs_on_the_same_test_share_a_baseline(trading, tmp_path):
+def test_runs_with_the_same_settings_differ_by_their_candles(tmp_path):
+    runs = [
+        made_up_run(tmp_path / kind, "search.seeds=0", candles=generate_market(kind, bars=1200))
+        for kind in ("noise", "drift")
+    ]
+    made = page(*runs)
+    assert made.tables["differences"].frame.index.tolist() == ["Candles' hash"]
+    assert made.tables["test"].frame["Equal weight"].tolist() == pytest.approx(
+        [run.backtest.equal_weight.iloc[-1] / 1e6 - 1 for run in runs]
+    )
+    assert (
+        sum(
+            "Equal weight" in each.get_text()
+            for each in made.figures["test_returns"].legends[0].get_texts()
+        )
+        == 2
+    )
+
+
+def test_runs_on_the_same_test_share_a_baseline(trading, matrix, tmp_path):
     copies = [shutil.copytree(trading.path, tmp_path / name) for name in "ab"]
-    assert report(*copies, out=tmp_path / "both.html") == tmp_path / "both.html"
-    table = pd.read_csv(tmp_path / "both-files/tables/test.csv", index_col="Run")
-    assert table.index.tolist() == ["a", "b", "Equal weight"]
-    figures = {path.name for path in (tmp_path / "both-files/figures").glob("test_returns.*")}
-    assert figures == {"test_returns.svg", "test_returns.pdf", "test_returns.png"}
+    out = tmp_path / "all.html"
+    assert report(*copies, shutil.copy(matrix, tmp_path), out=out, benchmark="cash") == out
+    table = pd.read_csv(tmp_path / "all-files/tables/runs.csv", index_col="Run")
+    assert table.Attempts.to_dict() == {"a": 3, "b": 3, "returns.csv": 6}
+    assert (tmp_path / "all-files/figures/test_returns.svg").read_text().count("Equal weight") == 1
+
+
+def test_a_changed_file_does_not_stop_a_run_from_ending(flat, tmp_path, caplog):
+    run = Run.open(shutil.copytree(flat.path, tmp_path / "run"))
+    mine = run.path / "report-files" / "tables" / "checks.csv"
+    mine.parent.mkdir(parents=True)
+    mine.write_text("mine")
+    refresh(run)
+    assert (mine.read_text(), (run.path / "report.html").exists()) == ("mine", True)
+    assert "out of date" in caplog.text
 
 
 def test_only_a_report_is_overwritten(trading, documents, tmp_path, monkeypatch):

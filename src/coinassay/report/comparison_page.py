@@ -1,93 +1,148 @@
-"""The page about several runs: their verdict as one search, and each beside the others."""
+"""The page about several searches: their verdict as one, and each beside the others."""
 
-import json
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
-from coinassay.pbo import Overfitting, Verdict, cscv
-from coinassay.report.curves import cumulative_returns
-from coinassay.report.figures import logit_distributions
-from coinassay.report.page import Page, Table
+from coinassay import metrics
+from coinassay.pbo import Evidence, Verdict, cscv, judge
+from coinassay.report import curves, figures
+from coinassay.report.page import Page, span
 from coinassay.report.results import (
+    EQUAL,
+    NET,
+    PASSIVE,
     RATIO,
     RETURN,
     SHARE,
     checks_table,
     compounded,
-    describe,
     performance_table,
     returns_under_test,
-    shareable,
 )
+from coinassay.report.run_page import record_period
+from coinassay.report.sharing import NOT_USED, comparable, describe, shared_steps
+from coinassay.report.tables import Table
 from coinassay.runs import Run
-from coinassay.runs.manifest import flatten
+
+_FORMATS = {
+    **dict.fromkeys(("Ratio", "Detectable", "Sharpe"), RATIO),
+    **dict.fromkeys(("Return", PASSIVE, EQUAL), RETURN),
+    **dict.fromkeys(("PBO", "Drawdown"), SHARE),
+}
 
 
-def comparison_page(runs: Mapping[str, Run], pooled: Verdict) -> Page:
-    """Named runs, under the verdict that they get together."""
-    tests = {name: returns_under_test(run) for name, run in runs.items()}
-    holds = [test["Equal weight"] for test in tests.values()]
-    same_test = all(hold.equals(holds[0]) for hold in holds)
-    figures = {
-        "logits": logit_distributions({name: _cscv(run, "matrix") for name, run in runs.items()}),
-        "logits_calendar": logit_distributions(
-            {name: _cscv(run, "calendar") for name, run in runs.items()}
-        ),
-        "test_returns": cumulative_returns(
-            {name: compounded(test.Agent) for name, test in tests.items()},
-            {"Equal weight": compounded(holds[0])} if same_test else {},
-        ),
+def comparison_page(sources: Mapping[str, Run | Evidence], pooled: Verdict | None) -> Page:
+    """Named runs and files of results, under the verdict that they get together, if any counts."""
+    runs = {name: each for name, each in sources.items() if isinstance(each, Run)}
+    counting = {name: run for name, run in runs.items() if run.finished and not run.outdated}
+    verdicts = {
+        name: each.verdict if isinstance(each, Run) else judge(each)
+        for name, each in sources.items()
+        if name in counting or name not in runs
     }
-    rows = [(name, tests[name].Agent, run) for name, run in runs.items()]
-    if same_test:
-        rows.append(("Equal weight", holds[0], rows[0][2]))
-    parts = [
-        performance_table(returns.to_frame(name), run.manifest.periods_per_year, "Run")
-        for name, returns, run in rows
-    ]
-    tables = {
-        "checks": checks_table(pooled),
-        "runs": _overview(runs),
-        "test": Table(pd.concat(part.frame for part in parts), parts[0].formats),
-        "differences": _differences(runs),
-    }
+    strongest = None
+    if pooled:
+        owners = [name for name in verdicts if pooled.winner.startswith(f"{name}/")]
+        strongest = max(owners or verdicts, key=len)
+    advised = [name for name, run in runs.items() if run.outdated and not pooled]
+    if pooled and strongest in counting and verdicts[strongest].accepted == pooled.accepted:
+        advised = [strongest]
     facts = {
         "verdict": pooled,
-        "runs": {name: (describe(run.manifest), run.verdict) for name, run in runs.items()},
-        "same_test": same_test,
-        "same_data": len({run.manifest.data_hash for run in runs.values()}) == 1,
+        "strongest": strongest,
+        "steps": [step for name in advised for step in shared_steps(runs[name])],
+        "descriptions": {
+            name: describe(each.manifest)
+            if isinstance(each, Run)
+            else f"{each.kind}, {record_period(each)}"
+            for name, each in sources.items()
+        },
+        "verdicts": verdicts,
+        "any_files": len(runs) < len(sources),
+        "same_data": len(runs) == len(sources)
+        and len({run.manifest.data_hash for run in runs.values()}) == 1,
     }
-    return Page("comparison.html", figures, tables, facts)
+    page = Page("comparison.html", facts)
+    if pooled:
+        page.tables["checks"] = checks_table(pooled)
+    rows = {name: _overview(each, verdicts.get(name)) for name, each in sources.items()}
+    page.tables["runs"] = _table(rows)
+    _selection(page, {name: sources[name] for name in verdicts}, verdicts)
+    _test(page, counting)
+    if len(runs) > 1:
+        by_run = pd.DataFrame([comparable(run.manifest) for run in runs.values()], list(runs))
+        settings = by_run.T.fillna("unset").rename_axis("Setting")
+        differing = settings.mask(settings == NOT_USED).nunique(axis=1) > 1
+        page.tables["differences"] = Table(settings[differing])
+    return page
 
 
-def _cscv(run: Run, matrix: str) -> Overfitting:
-    return cscv(getattr(run, matrix), run.config.verdict.blocks)
+def _table(rows: Mapping[str, Mapping[str, object]]) -> Table:
+    columns = list(max(rows.values(), key=len))
+    table = pd.DataFrame(list(rows.values()), list(rows), columns).dropna(axis=1, how="all")
+    return Table(table.rename_axis("Run"), _FORMATS)
 
 
-def _overview(runs: Mapping[str, Run]) -> Table:
-    rows = {}
-    for name, run in runs.items():
-        verdict, summary = run.verdict, run.summary
+def _overview(source: Run | Evidence, verdict: Verdict | None) -> dict[str, object]:
+    if isinstance(source, Evidence):
+        assert verdict is not None
+        period, returns = record_period(source), source.returns(verdict.route)
+        own = metrics.cumulative_return(returns)
+        twin = None if source.passive is None else returns - source.lead(verdict.route)
+    else:
+        period = span(*source.manifest.period(source.manifest.validated))
+        if verdict is None:
+            state = "No longer counts" if source.outdated else "Unfinished"
+            return {"Alone": state, "Attempts": len(source.proposals()), "Period": period}
+        twins = source.passive
+        own = source.summary.validation_return
+        twin = twins.mean(axis=1) if verdict.route == "committee" else twins[verdict.winner]
+    return {
+        "Alone": verdict.summary.partition(":")[0],
+        "Attempts": verdict.attempts,
+        "Return": own,
+        PASSIVE: None if twin is None else metrics.cumulative_return(np.asarray(twin)),
+        "Ratio": verdict.ratio,
+        "Detectable": verdict.detectable_ratio,
+        "PBO": None if verdict.cause == "never_traded" else verdict.pbo_calendar,
+        "Period": period,
+    }
+
+
+def _selection(
+    page: Page, sources: Mapping[str, Run | Evidence], verdicts: Mapping[str, Verdict]
+) -> None:
+    results = {
+        name: cscv(each.calendar, each.config.verdict.blocks)
+        if isinstance(each, Run)
+        else cscv(each.calendar)
+        for name, each in sources.items()
+        if verdicts[name].pbo is not None and verdicts[name].cause != "never_traded"
+    }
+    if results:
+        page.figures["logits"] = figures.logit_distributions(results)
+
+
+def _test(page: Page, runs: Mapping[str, Run]) -> None:
+    tests = {name: returns_under_test(run) for name, run in runs.items()}
+    rows, baselines = {}, {}
+    for name, test in tests.items():
+        manifest = runs[name].manifest
+        made = performance_table(test, manifest.periods_per_year, "").frame
         rows[name] = {
-            "Alone": verdict.summary.partition(":")[0],
-            "Trials": summary.attempts,
-            "PBO, paper's": verdict.pbo,
-            "PBO, calendar": verdict.pbo_calendar,
-            "Sharpe": summary.score,
-            "Return": summary.validation_return,
+            "Period": span(*manifest.period(manifest.test)),
+            "Return": made.Return[NET],
+            **made.Return[[PASSIVE, EQUAL]],
+            **made.loc[NET, ["Sharpe", "Drawdown"]],
         }
-    formats = {"PBO, paper's": SHARE, "PBO, calendar": SHARE, "Sharpe": RATIO, "Return": RETURN}
-    return Table(pd.DataFrame.from_dict(rows, orient="index").rename_axis("Run"), formats)
-
-
-def _differences(runs: Mapping[str, Run]) -> Table:
-    settings = {
-        name: {
-            key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            for key, value in flatten(shareable(run.config))
-        }
-        for name, run in runs.items()
-    }
-    table = pd.DataFrame(settings).fillna("unset").rename_axis("Setting")
-    return Table(table[table.nunique(axis=1) > 1])
+        if not any(test[EQUAL].equals(other) for other in baselines.values()):
+            baselines[f"{EQUAL}: {name}"] = test[EQUAL]
+    if len(baselines) == 1:
+        baselines = {EQUAL: baselines.popitem()[1]}
+    if rows:
+        page.tables["test"] = _table(rows)
+    if traded := {name: compounded(test[NET]) for name, test in tests.items() if test[NET].any()}:
+        drawn = {name: compounded(returns) for name, returns in baselines.items()}
+        page.figures["test_returns"] = curves.cumulative_returns(traded, drawn)

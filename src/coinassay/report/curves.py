@@ -16,7 +16,6 @@ from coinassay.report.style import (
     COLOURS,
     GREY,
     INK,
-    RED,
     colour,
     days,
     label,
@@ -52,6 +51,8 @@ def cumulative_returns(
     if max(curve.max() for curve in (*agents.values(), *baselines.values())) > LOG_SCALE_RETURN:
         entries = _lines(axes, agents, baselines, lambda curve: 1 + curve)
         axes.set(yscale="log", ylabel="Value, as a multiple of the start")
+        if np.ptp(np.log10(axes.get_ylim())) < 3:
+            axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:,g}×")
         axes.yaxis.set_minor_formatter(ticker.NullFormatter())
     else:
@@ -81,43 +82,63 @@ def drawdowns(agents: Curves, baselines: Curves) -> Figure:
 
 @styled()
 def holdings(weights: pd.DataFrame) -> Figure:
-    """Each coin's share of the equity, stacked. Of many coins, the least held are joined."""
+    """Each coin's share of the equity, longs stacked up and shorts down.
+
+    Of many coins, the least held are joined.
+    """
     figure, axes = new_figure()
-    edges, means = _buckets(weights)
-    held = means.mean().sort_values(ascending=False, kind="stable").loc[lambda mean: mean > 0]
-    named = held.index if len(held) <= len(COLOURS) else held.index[: len(COLOURS) - 1]
-    layers = [(label(coin), means[coin], colour(number)) for number, coin in enumerate(named)]
-    if others := list(held.index[len(named) :]):
-        layers.append((f"{len(others)} others", means[others].sum(axis=1), "#b6bcc4"))
-    entries, floor = [], np.zeros(len(means))
-    for name, shares, shade in layers:
-        top = floor + shares.to_numpy()
-        entries.append((name, axes.stairs(top, edges, baseline=floor, fill=True, color=shade)))
-        floor = top
-    axes.set(xlim=edges[[0, -1]], ylim=(0, 1), ylabel="Share of equity")
+    edges, longs = _buckets(weights.clip(lower=0))
+    shorts = _buckets(weights.clip(upper=0))[1]
+    sizes = (longs - shorts).mean().sort_values(ascending=False, kind="stable")
+    held = sizes.index[sizes > 0]
+    named = held if len(held) <= len(COLOURS) else held[: len(COLOURS) - 1]
+    layers = [(label(coin), [coin], colour(number)) for number, coin in enumerate(named)]
+    if others := list(held[len(named) :]):
+        layers.append((f"{len(others)} others", others, "#b6bcc4"))
+    entries, reach = {}, []
+    for side in (shorts, longs):
+        floor = np.zeros(len(side))
+        for number, (_, coins, shade) in enumerate(layers if side.any(axis=None) else []):
+            top = floor + side[coins].sum(axis=1).to_numpy()
+            entries[number] = _area(axes, edges, floor, top, color=shade)
+            floor = top
+        reach.append(np.abs(floor).max())
+    axes.axhline(0, color=INK, linewidth=0.6)
+    axes.set(xlim=edges[[0, -1]], ylim=(-1.05 * reach[0], max(1, reach[1])))
+    axes.set_ylabel("Share of equity")
     percent_axis(axes.yaxis)
     time_axis(axes)
     if entries:
-        legend(figure, entries)
+        legend(figure, [(layers[number][0], area) for number, area in entries.items()])
     return figure
 
 
 @styled()
-def trading(turnover: pd.Series, fees: pd.Series) -> Figure:
-    """Turnover as a daily rate, and the running sum of `fees`. Both are given as shares a bar."""
+def trading(turnover: pd.Series, paid: Curves) -> Figure:
+    """Turnover as a daily rate, and the running sum of each of `paid`. All are shares a bar."""
     figure, axes = new_figure()
     bars_per_day = pd.Timedelta(days=1) / (turnover.index[1] - turnover.index[0])
     edges, means = _buckets(turnover.to_frame(), multiple=max(1, round(bars_per_day)))
-    bars = axes.stairs(means.iloc[:, 0] * bars_per_day, edges, fill=True, color=BLUE, alpha=0.45)
-    right, paid = _right_axis(axes), thinned(fees.cumsum())
-    (line,) = right.plot(days(paid.index), paid, color=RED)
-    for side, name in ((axes, "Turnover a day"), (right, "Fees so far")):
-        side.set(ylim=(0, max(side.get_ylim()[1], SMALLEST_SPAN)), ylabel=name)
+    rates = means.iloc[:, 0].to_numpy() * bars_per_day
+    entries = {"Turnover (left)": _area(axes, edges, 0 * rates, rates, color=BLUE, alpha=0.45)}
+    right = _right_axis(axes)
+    for number, (name, shares) in enumerate(paid.items(), start=1):
+        total = thinned(shares.cumsum())
+        (entries[f"{name} (right)"],) = right.plot(days(total.index), total, color=colour(number))
+    for side, name in ((axes, "Turnover a day"), (right, "Paid so far")):
+        low, high = side.dataLim.intervaly
+        side.set(ylim=(1.05 * min(low, 0), 1.05 * max(high, SMALLEST_SPAN)), ylabel=name)
         percent_axis(side.yaxis)
     axes.set_xlim(*edges[[0, -1]])
     time_axis(axes)
-    legend(figure, {"Turnover (left)": bars, "Fees (right)": line})
+    legend(figure, entries)
     return figure
+
+
+def _area(axes: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, **look: Any) -> Artist:
+    """Filled steps. `stairs` draws the same, but measures each of its segments in Python."""
+    ends = (np.append(side, side[-1]) for side in (low, high))
+    return axes.fill_between(edges, *ends, step="post", linewidth=0, **look)
 
 
 def _lines(
@@ -125,7 +146,11 @@ def _lines(
 ) -> list[tuple[str, Artist]]:
     dashes = ("-", "--", ":")
     looks: list[dict[str, Any]] = [
-        {"color": colour(number), "linestyle": dashes[number // len(COLOURS) % 3], "zorder": 3}
+        {
+            "color": colour(number),
+            "linestyle": dashes[number // len(COLOURS) % 3],
+            "zorder": 3 + (number == 0),
+        }
         for number in range(len(agents))
     ]
     greys = cycle([("#a4abb4", "-"), (INK, "--"), (GREY, ":"), (INK, "-.")])
@@ -136,8 +161,13 @@ def _lines(
     entries: list[tuple[str, Artist]] = []
     for (name, curve), look in zip((*agents.items(), *baselines.items()), looks, strict=True):
         points = thinned(curve.dropna())
-        entries.append((name, axes.plot(days(points.index), height(points), **look)[0]))
-    time_axis(axes)
+        dated = isinstance(points.index, pd.DatetimeIndex)
+        places = days(points.index) if dated else points.index
+        entries.append((name, axes.plot(places, height(points), **look)[0]))
+    if dated:
+        time_axis(axes)
+    else:
+        axes.set_xlabel("Row")
     return entries
 
 

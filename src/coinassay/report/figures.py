@@ -149,10 +149,10 @@ def scores_by_cost(trials: pd.DataFrame, winner: str) -> Figure:
 
 
 @styled()
-def scores_by_setting(scores: pd.Series, levels: Mapping[str, pd.Series]) -> Figure:
+def scores_by_setting(scores: pd.Series, levels: Mapping[str, pd.Series], winner: str) -> Figure:
     """A row of scores for each level of each setting. `levels` holds each trial's category."""
     names: list[str] = []
-    headings, dots, medians = [], [], []
+    headings, dots, medians, own = [], [], [], []
     for setting, level in levels.items():
         headings.append(len(names))
         names.append(label(setting))
@@ -160,10 +160,12 @@ def scores_by_setting(scores: pd.Series, levels: Mapping[str, pd.Series]) -> Fig
             shown = group.sort_values().iloc[:: -(-len(group) // DOTS_A_ROW)]
             dots += [(score, len(names)) for score in shown]
             medians.append((group.median(), len(names)))
+            own += [(scores[winner], len(names))] * (winner in group.index)
             names.append(label(value))
     figure, axes = new_figure(height=0.9 + 0.17 * len(names))
     (trials,) = axes.plot(*np.transpose(dots), "o", color=BLUE, alpha=0.4, mew=0, ms=4.5)
     (middles,) = axes.plot(*np.transpose(medians), "|", color=INK, mew=1.6, ms=9)
+    (best,) = axes.plot(*np.transpose(own), "D", color=RED, ms=4.5)
     axes.set_yticks(range(len(names)), names, fontsize=9)
     texts = axes.get_yticklabels()
     for row in headings:
@@ -173,12 +175,28 @@ def scores_by_setting(scores: pd.Series, levels: Mapping[str, pd.Series]) -> Fig
     axes.tick_params(axis="y", length=0)
     axes.spines.left.set_visible(False)
     axes.grid(False)
-    legend(figure, {"A trial": trials, "Median": middles})
+    legend(figure, {"A trial": trials, "Median": middles, "The winner": best})
+    return figure
+
+
+@styled()
+def learning(points: Sequence[tuple[float, float, float]]) -> Figure:
+    """Each point is the share of training done, then the Sharpe ratios in and out of training."""
+    figure, axes = new_figure(height=2.6)
+    done, training, validation = np.transpose(points)
+    axes.axhline(0, color=GREY, linewidth=0.6)
+    entries = {
+        "On its training bars": axes.plot(done, training, "o--", color=GREY, ms=4)[0],
+        "In validation": axes.plot(done, validation, "o-", color=BLUE, ms=4)[0],
+    }
+    axes.set(xlabel="Training done", ylabel="Sharpe ratio", xlim=(0, 1.03))
+    percent_axis(axes.xaxis)
+    legend(figure, entries)
     return figure
 
 
 def splits(manifest: Manifest) -> Figure:
-    """A row for each split, and one for the winner's final training and its test."""
+    """A row for each split, and one for the final training and the test."""
     purge_bars = manifest.config.cv.splitter(manifest.purge_bars).purge_bars
     rows = {
         f"Split {number}": split_parts(split, purge_bars)
@@ -259,7 +277,7 @@ def correlations(matrix: pd.DataFrame, kept: Collection[str] | None = None) -> F
         figure.colorbar(image, shrink=0.7, ticks=[-1, 0, 1]).outline.set_visible(False)
     ticks = range(0, count, -(-count // LABELLED_FEATURES))
     names = [matrix.index[tick] for tick in ticks]
-    shown, size = [label(name, 18) for name in names], min(9, 190 / len(ticks))
+    shown, size = [label(name, 22) for name in names], min(9, 190 / len(ticks))
     axes.set_xticks(ticks, shown, rotation=45, ha="right", rotation_mode="anchor", fontsize=size)
     axes.set_yticks(ticks, shown, fontsize=size)
     if kept is not None:

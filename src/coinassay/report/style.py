@@ -161,8 +161,8 @@ def thinned(series: pd.Series) -> pd.Series:
     """Few enough points to draw: both ends, and the lowest and highest of each short stretch."""
     if len(series) <= 2 * LINE_BUCKETS:
         return series
-    values = series.to_numpy()
-    kept = {0, len(values) - 1}
-    for rows in np.array_split(np.arange(len(values)), LINE_BUCKETS):
-        kept |= {rows[values[rows].argmin()], rows[values[rows].argmax()]}
-    return series.iloc[sorted(kept)]
+    size = -(-len(series) // LINE_BUCKETS)
+    stretches = np.pad(series.to_numpy(), (0, -len(series) % size), "edge").reshape(-1, size)
+    starts = np.arange(0, len(series), size)
+    extremes = starts + np.stack([stretches.argmin(axis=1), stretches.argmax(axis=1)])
+    return series.iloc[np.union1d(extremes, [0, len(series) - 1])]

@@ -4,12 +4,18 @@ import csv
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 from numbers import Number
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 Formats = Mapping[str, str]
 """A format specification, such as "+.2%", for some of a table's columns."""
+
+PAGE_CHARACTERS = 104  # across A4 or Letter paper, in the print style
+LONG_CELL = 20
 
 _NUMBER = re.compile(r"[-+−]?\d[\d,]*(\.\d+)?(e[-+]?\d+)?%?")
 _FORMULA = re.compile(r"\s*[-+=@＋－＝＠]|[\t\r]")
@@ -29,6 +35,10 @@ class Table:
 
     frame: pd.DataFrame
     formats: Formats = field(default_factory=dict)
+    bars: tuple[str, ...] = ()
+    """The columns whose numbers a page also draws, on one scale."""
+    winner: str | None = None
+    """The row that a page marks."""
 
 
 def table_files(
@@ -96,6 +106,40 @@ def cells(
     ]
     numeric = [all(map(_NUMBER.fullmatch, filter(None, column[1:]))) for column in columns]
     return list(map(list, zip(*columns, strict=True))), numeric
+
+
+class Cell(NamedTuple):
+    text: str
+    kind: str  # "number", "long" (it may wrap) or "short"
+    bar: float  # from -1 to 1
+
+
+def panels(table: Table) -> list[list[list[Cell]]]:
+    """The header and rows, cut between columns into parts that fit a printed page.
+
+    Each part repeats the first column.
+    """
+    rows, numeric = cells(table.frame, table.formats)
+    bars = table.frame[list(table.bars)].astype(float).fillna(0)
+    bars = bars / (np.abs(bars.to_numpy()).max(initial=0) or 1)
+    parts: list[list[list[Cell]]] = []
+    labels, room, left = [], PAGE_CHARACTERS, 0
+    for (name, *texts), is_number in zip(zip(*rows, strict=True), numeric, strict=True):
+        longest = max(map(len, texts), default=0)
+        kind = "number" if is_number and labels else "long" if longest > LONG_CELL else "short"
+        sizes = bars[name] if labels and name in bars else repeat(0.0)
+        column = [Cell(name, kind, 0), *map(Cell, texts, repeat(kind), sizes)]
+        word = min(max(map(len, re.split("[ ._]", name))) + 1, LONG_CELL)
+        width = 2 + max(word, LONG_CELL if kind == "long" else longest)
+        if not labels:
+            labels, room = column, room - width
+            continue
+        if width > left:
+            parts.append([labels])
+            left = room
+        parts[-1].append(column)
+        left -= width
+    return [list(map(list, zip(*part, strict=True))) for part in parts or [[labels]]]
 
 
 def _cell(value: object, specification: str) -> str:

@@ -1,67 +1,94 @@
-"""`coinassay report`: one self-contained page about a run, or about several."""
+"""`coinassay report`: one self-contained page about one search, or about several."""
 
+import logging
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from coinassay.errors import InputError
-from coinassay.pbo import judge, pool
+from coinassay.pbo import Evidence, judge
 from coinassay.report.comparison_page import comparison_page
-from coinassay.report.page import Page
-from coinassay.report.run_page import run_page
+from coinassay.report.page import Page, files_folder
+from coinassay.report.run_page import record_page, run_page
 from coinassay.runs import Run
 from coinassay.runs.folder import REPORT
+from coinassay.workflows.gate import pool_sources, read_sources
 
 COMPARISON = "comparison.html"
-MAX_RUNS = 100
+MAX_SOURCES = 100
 _SIGNATURE = b'<meta name="generator" content="coinassay">'
 
+logger = logging.getLogger(__name__)
 
-def report(*runs: Run | str | Path, out: str | Path | None = None, files: bool = True) -> Path:
+
+def report(
+    *sources: Run | str | Path, out: str | Path | None = None, files: bool = True, **options: Any
+) -> Path:
     """Write the page, and return its path.
 
     Parameters
     ----------
-    runs
-        Finished runs. Several are compared, under the verdict that `gate` gives them together.
+    sources
+        Runs or files of results. Several are compared, under the verdict that `gate` gives them.
     out
-        An `.html` file. By default `report.html` in the run, or `comparison.html` for several.
-        An earlier report is replaced, and no other file is.
+        An `.html` file. By default `report.html` in a run, a file's name with `.html`, or
+        `comparison.html` for several. An earlier report is replaced, and no other file is.
     files
         Also save the figures (SVG, PDF, PNG) and tables (CSV, Markdown, LaTeX) beside the page,
         in a folder such as `report-files`.
+    options
+        Those of `gate` for files: `benchmark`, `attempts`, `cross_trained` and `adaptive`.
     """
-    named = _open(runs)
-    default = Path(COMPARISON) if len(named) > 1 else next(iter(named.values())).path / REPORT
-    path = default if out is None else Path(out).expanduser()
-    if out is not None or len(named) > 1:
+    named = _read(sources, options)
+    (name, first), *others = named.items()
+    if out is None and not others and isinstance(first, Run):
+        path = first.path / REPORT
+    else:
+        default = COMPARISON if others else Path(name).with_suffix(".html")
+        path = Path(default if out is None else out).expanduser()
         _check_target(path)
     _page(named).write(path, files=files)
     return path
 
 
-def page(*runs: Run | str | Path) -> Page:
+def page(*sources: Run | str | Path, **options: Any) -> Page:
     """The report unwritten: matplotlib `figures`, and `tables` whose `frame` is a DataFrame."""
-    return _page(_open(runs))
+    return _page(_read(sources, options))
 
 
-def _page(runs: dict[str, Run]) -> Page:
-    if len(runs) == 1:
-        return run_page(*runs.values())
-    pooled = pool({name: run.finished_evidence() for name, run in runs.items()})
-    return comparison_page(runs, judge(pooled))
+def refresh(run: Run) -> None:
+    """Write a run's own report again, and its files if it has any, so none are out of date."""
+    path, made = run.path / REPORT, run_page(run)
+    if files_folder(path).exists():
+        try:
+            return made.write(path, files=True)
+        except InputError as error:  # which must not hide the verdict
+            logger.warning("%s is now out of date: %s", files_folder(path), error)
+    return made.write(path)
 
 
-def _open(sources: tuple[Run | str | Path, ...]) -> dict[str, Run]:
-    """Each distinct run, named by the part of its path that the others do not share."""
-    paths = [each.path if isinstance(each, Run) else Path(each).expanduser() for each in sources]
-    distinct = {path.resolve(): path for path in paths}
-    if not 1 <= len(distinct) <= MAX_RUNS:
-        raise InputError(f"Give from 1 to {MAX_RUNS} run folders, not {len(distinct):,}.")
-    levels = zip(*(path.parent.parts for path in distinct), strict=False)
+def _page(sources: Mapping[str, Run | Evidence]) -> Page:
+    if len(sources) == 1:
+        ((name, only),) = sources.items()
+        return run_page(only) if isinstance(only, Run) else record_page(name, only, judge(only))
+    judged = [each for each in sources.values() if not isinstance(each, Run) or each.finished]
+    if judged and all(isinstance(each, Run) and each.outdated for each in judged):
+        return comparison_page(sources, None)
+    return comparison_page(sources, judge(pool_sources(sources)))
+
+
+def _read(
+    sources: Sequence[Run | str | Path], options: Mapping[str, Any]
+) -> dict[str, Run | Evidence]:
+    """Each distinct source, named by the part of its path that the others do not share."""
+    if len(sources) > MAX_SOURCES:
+        raise InputError(f"Give at most {MAX_SOURCES} runs or files, not {len(sources):,}.")
+    paths = [each.path if isinstance(each, Run) else each for each in sources]
+    read = {path.resolve(): each for path, each in read_sources(paths, **options).items()}
+    levels = zip(*(path.parent.parts for path in read), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
-    return {
-        Path(*whole.parts[shared:]).as_posix(): Run.open(path) for whole, path in distinct.items()
-    }
+    return {Path(*path.parts[shared:]).as_posix(): each for path, each in read.items()}
 
 
 def _check_target(path: Path) -> None:

@@ -10,7 +10,6 @@ from coinassay.config import Config, load_config, parse_config
 from coinassay.errors import CoinassayError
 from coinassay.pbo.power import describe_power, detectable_ratio
 from coinassay.runs import Run, claim, overlapping_siblings
-from coinassay.runs.folder import REPORT
 from coinassay.search.conclusion import conclude, gather
 from coinassay.search.driver import Progress, Search
 from coinassay.search.journal import write_journal
@@ -77,11 +76,10 @@ def read_config(source: Config | str | Path, overrides: Iterable[str] = ()) -> C
 
 
 def _publish(run: Run) -> Run:
-    from coinassay.report.page import files_folder  # matplotlib would delay the first fit
-    from coinassay.workflows.report import report
+    from coinassay.workflows.report import refresh  # matplotlib would delay the first fit
 
     write_journal(run)
-    report(run, files=files_folder(run.path / REPORT).exists())  # none are left out of date
+    refresh(run)
     return run
 
 

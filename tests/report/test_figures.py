@@ -81,19 +81,31 @@ def test_a_name_is_neither_a_formula_nor_hidden_whatever_the_users_settings():
     assert text == svg(cumulative_returns({name: pd.Series(0.0, TIMES) for name in names}))
 
 
+def heights(area):
+    return area.get_paths()[0].vertices[:, 1]
+
+
 def test_a_hundred_coins_stack_to_the_share_invested():
     weights = pd.DataFrame([np.arange(100) / 9_900] * 72, TIMES).add_prefix("C")
     figure = holdings(weights)
     assert legend_of(figure) == ["C99", "C98", "C97", "C96", "C95", "C94", "93 others"]
-    assert figure.axes[0].patches[-1].get_data().values == pytest.approx(0.5)
+    assert heights(figure.axes[0].collections[-1]).max() == pytest.approx(0.5)
 
 
-def test_turnover_is_summed_by_day_and_fees_accumulate():
+def test_shorts_stack_downwards_and_leverage_is_not_cut_off():
+    axes = holdings(pd.DataFrame({"A": 2.5, "B": -0.75, "C": -0.5}, TIMES)).axes[0]
+    drawn = np.concatenate([heights(area) for area in axes.collections])
+    assert (drawn.min(), drawn.max()) == (-1.25, 2.5)
+    assert axes.get_ylim()[0] <= -1.25 < 2.5 <= axes.get_ylim()[1]
+
+
+def test_turnover_is_summed_by_day_and_payments_accumulate():
     turnover = pd.Series(0.0, TIMES)
     turnover.iloc[[3, 5, 60]] = 0.5, 0.25, 1
-    left, right = trading(turnover, 0.003 * turnover).axes
-    assert left.patches[0].get_data().values == pytest.approx([0.75, 0, 1])
-    assert right.lines[0].get_ydata()[-1] == pytest.approx(0.00525)
+    left, right = trading(turnover, {"Costs": 0.003 * turnover, "Funding": -turnover}).axes
+    assert np.unique(heights(left.collections[0])) == pytest.approx([0, 0.75, 1])
+    assert [line.get_ydata()[-1] for line in right.lines] == pytest.approx([0.00525, -1.75])
+    assert right.get_ylim()[0] <= -1.75
 
 
 def test_great_gains_get_a_log_scale_and_an_overlay_keeps_to_the_period():

@@ -1,0 +1,127 @@
+"""A run's settings and commands for a page that gets passed around: no folders, and no code."""
+
+import hashlib
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from coinassay.code import CELL
+from coinassay.config import Config
+from coinassay.config.search import Dimension, Interval
+from coinassay.runs import Manifest, Run, Step, next_steps
+from coinassay.runs.manifest import flatten
+
+HASH_DIGITS = 12
+NOT_USED = "not used"
+
+_METHODS = {"cpcv": "CPCV", "kfold": "k-fold", "walk_forward": "walk-forward"}
+_FOR_FITS = ("action", "max_weight", "trade_size", "no_trade_band", "state", "reward")
+
+
+def describe(manifest: Manifest) -> str:
+    """A run in a few words."""
+    config = manifest.config
+    method = f", {_METHODS[config.cv.method]}" if manifest.fitted else ""
+    return f"{config.strategy_name} on {manifest.data_description}{method}"
+
+
+def folder_name(path: Path) -> str:
+    """Its last part, in a form that a command does not take for an option."""
+    name = path.resolve().name
+    return f"./{name}" if name.startswith("-") else name
+
+
+def shared_steps(run: Run) -> list[Step]:
+    """`next_steps`, as they are typed in the folder that holds the run."""
+    here, candles = run.path.resolve(), run.config.data.path.resolve()
+
+    def shortened(word: str) -> str:
+        path = Path(word).resolve()
+        beside = path.parent == here.parent and path.name.startswith(here.name)
+        return folder_name(path) if beside or path == candles else word
+
+    return [
+        Step(reason, shlex.join(map(shortened, shlex.split(command))))
+        for reason, command in next_steps(run)
+    ]
+
+
+def settings_text(run: Run) -> str:
+    """A TOML file of the settings that were used, with the winner's values for those searched."""
+    settings = _without_code(_dumped(run.config, run.summary.values))
+    for name in _unused(run.config):
+        section, _, key = name.partition(".")
+        (settings[section] if key else settings).pop(key or section, None)
+    return tomli_w.dumps(settings)
+
+
+def searched(config: Config) -> dict[str, str]:
+    """What the search could try, by setting."""
+
+    def listed(dimension: Dimension) -> str:
+        if isinstance(dimension, Interval):
+            return f"{dimension.low:g} to {dimension.high:g}{' (log)' * dimension.log}"
+        return ", ".join(map(as_text, dimension))
+
+    return {name: listed(dimension) for name, dimension in config.search.space.items()}
+
+
+def comparable(manifest: Manifest) -> dict[str, str]:
+    """All that can differ between two runs: their data, their code and their settings."""
+    config = manifest.config
+    settings = _dumped(config, {})
+    del settings["search"]["space"]
+    hashes = {"Candles' hash": manifest.data_hash}
+    hashes |= {f"Hash of {name}": digest for name, digest in manifest.file_hashes.items()}
+    if code := [value for name, value in flatten(settings) if ".code." in name]:
+        hashes["Code's hash"] = hashlib.sha256(json.dumps(code).encode()).hexdigest()
+    unused = tuple(f"{name}." for name in _unused(config))
+    return {
+        "Strategy": config.strategy_name,
+        "Candles": manifest.data_description,
+        **{name: digest[:HASH_DIGITS] for name, digest in hashes.items()},
+        **{
+            name: NOT_USED if f"{name}.".startswith(unused) else as_text(value)
+            for name, value in flatten(_without_code(settings))
+        },
+        **{
+            name if "." in name else f"agent.{name}": f"searched: {choices}"
+            for name, choices in searched(config).items()
+        },
+    }
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _dumped(config: Config, values: dict[str, Any]) -> dict[str, Any]:
+    """The settings, with `values` laid over them and each path cut to its last part."""
+    nameless = config.with_paths(lambda _, path: Path(path.name))
+    return nameless.model_dump(mode="json") | nameless.recipe(values).model_dump(mode="json")
+
+
+def _unused(config: Config) -> list[str]:
+    """The sections and settings that this kind of run never reads."""
+    names = [] if config.universe.top else ["universe"]
+    if config.strategy:
+        names.append("agent")
+    if config.strategy and not config.strategy.fitted:
+        names += ["features", "cv", "search.seeds", *(f"market.{key}" for key in _FOR_FITS)]
+    return names
+
+
+def _without_code(value: Any) -> Any:
+    """With the name of a file in place of its text, and no empty value, which TOML lacks."""
+    if isinstance(value, list):
+        return [_without_code(entry) for entry in value if entry is not None]
+    if not isinstance(value, dict):
+        return value
+    table = {k: _without_code(v) for k, v in value.items() if v is not None and k != "code"}
+    main = (value.get("code") or {}).get("main")
+    return {"path": f"{main}.py", **table} if main and main != CELL else table
