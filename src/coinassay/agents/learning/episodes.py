@@ -102,6 +102,7 @@ class Episodes:
         stake = simulator.rules.max_weight if shared else settings.leverage
         self.reward_gain = agent.reward_scale / (stake * _typical_move(market, spells, settings))
         slots, observed = simulator.books.holdings.shape[1], simulator.observation_size - shared
+        self.drift = _mean_return(market, ranges) if agent.detrend else 0.0
         self.columns = Columns.of(observed, slots)
         self._world = World(
             *(simulator.prices, simulator.rules, simulator.books, simulator.tape),
@@ -110,7 +111,7 @@ class Episodes:
             columns=self.columns,
             shared=shared,
             reward_gain=self.reward_gain,
-            drift=_mean_return(market, ranges) if agent.detrend else 0.0,
+            drift=self.drift,
             observations=np.empty((self.count, observed), dtype=np.float32),
             rewards=np.empty((self.count, slots)),
             decided=np.empty(self.count, dtype=np.int64),

@@ -1,6 +1,6 @@
 """Time `coinassay data import` against pandas.read_csv plus to_parquet, as whole processes.
 
-python scripts/benchmark_import.py [--rows 10000000] [--layout archives long]
+python scripts/benchmarks/importing.py [--rows 10000000] [--layout archives long]
 """
 
 import argparse

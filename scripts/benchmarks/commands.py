@@ -1,6 +1,6 @@
 """Time each command, and its Python function, from a small job to ten times the usual one.
 
-    python scripts/benchmark_commands.py [SIZE...]
+    python scripts/benchmarks/commands.py [SIZE...]
 
 Fits are kept short (three splits, 10,000 transitions), so that everything around them shows.
 """

@@ -13,9 +13,9 @@ class Usage(NamedTuple):
     gigabytes: float  # the peak of the largest process, which starts from the caller's own
 
 
-def measure(*arguments: object, allowed_exits: tuple[int, ...] = (0,)) -> Usage:
+def measure(*arguments: object, allowed_exits: tuple[int, ...] = (0,), environment=None) -> Usage:
     command, started = [sys.executable, *map(str, arguments)], time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=environment)
     _, status, usage = os.wait4(process.pid, 0)
     if os.waitstatus_to_exitcode(status) not in allowed_exits:
         sys.exit(f"{arguments} failed")
