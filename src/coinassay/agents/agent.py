@@ -40,7 +40,7 @@ class Agent(Trained):
         if self._shared:
             observations = split_by_coin(observations, coins)
         inputs = np.array(observations, dtype=np.float32, order="C")
-        hidden = self._hidden_for(*inputs.shape)
+        hidden = self._hidden_for(inputs.shape[1])
         actions = np.empty((len(inputs), 1 if self._shared else coins), dtype=np.float32)
         decide(self._layers, self._squashed, inputs, hidden, actions)
         return actions.reshape(-1, coins)
@@ -49,9 +49,9 @@ class Agent(Trained):
         """Trade the simulator's episodes to their ends, without leaving compiled code."""
         from coinassay.agents.learning.acting import play
 
-        (rows, coins), size = simulator.books.holdings.shape, simulator.observation_size
-        shape = (rows * coins, (size - 1) // coins) if self._shared else (rows, size)
-        actor = self._layers, self._squashed, self._hidden_for(*shape)
+        coins, size = simulator.books.holdings.shape[1], simulator.observation_size
+        size = (size - 1) // coins if self._shared else size
+        actor = self._layers, self._squashed, self._hidden_for(size)
         state = simulator.prices, simulator.rules, simulator.books, simulator.tape
         play(*actor, *state, simulator.features, simulator.view, self._shared)
 
@@ -73,14 +73,14 @@ class Agent(Trained):
 
         return pack(self._matrices)
 
-    def _hidden_for(self, rows: int, size: int) -> np.ndarray:
+    def _hidden_for(self, size: int) -> np.ndarray:
         from coinassay.agents.learning.numba_backend import hidden_room
 
         width, inputs = self._matrices[0][0].shape
         if size != inputs:  # compiled code checks no index
             raise InputError("These observations have another size than the agent learned on.")
         self._check_layers()
-        return hidden_room(rows, width)
+        return hidden_room(width)
 
     def _check_layers(self) -> None:
         shapes = [array.shape for layer in self._matrices for array in layer]

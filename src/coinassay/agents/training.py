@@ -76,7 +76,7 @@ def collect(episodes: Episodes, learner: Learner, table: np.ndarray) -> np.ndarr
     noise = learner.normal(*table.shape[:2])
     shifts = noise * learner.exploration()
     if isinstance(actor, NumbaNetwork):
-        episodes.roll(algorithm, actor.layers, actor.hidden(episodes.count), shifts, table)
+        episodes.roll(algorithm, actor.layers, actor.scratch, shifts, table)
         return noise
     actions = np.empty_like(shifts[0])
     for shift, rows in zip(shifts, table, strict=True):

@@ -19,10 +19,13 @@ WIDE = 128  # from this width, torch's matrix products are worth what each call 
 
 
 class Network(Protocol):
-    """Two hidden ReLU layers and a linear output. Slopes refer to the latest call."""
+    """Two hidden ReLU layers and a linear output."""
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """Map (rows, inputs) to a new (rows, outputs) array."""
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        """The same, remembering what `backward` and `input_slope` need."""
 
     def backward(self, slope: np.ndarray) -> None:
         """Given the loss's slope at the outputs, keep the gradient for the model's next step."""

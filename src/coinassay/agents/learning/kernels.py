@@ -145,11 +145,15 @@ def _dots(values: np.ndarray, weights: np.ndarray, unit: int, offset: float, out
 
 @compiled(types.void(_LAYERS, _VIEW, _STACK, _TABLE), _nrt=False)
 def forward(layers: Layers, inputs: np.ndarray, hidden: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out`, (rows, outputs), and `hidden`, (2, rows in whole blocks, width)."""
+    """Fill `out`, (rows, outputs), and `hidden`, (2, rows in whole blocks, width).
+
+    Where no `backward` follows, a `hidden` of `CHUNK` rows will do, and stays in the cache.
+    """
     first, second, heads, offsets = layers
     for start in range(0, len(inputs), CHUNK):
         stop = min(start + CHUNK, len(inputs))
-        lower, upper = hidden[0][start:stop], hidden[1][start:stop]
+        at = start if len(inputs) <= hidden.shape[1] else 0
+        lower, upper = hidden[0][at : at + stop - start], hidden[1][at : at + stop - start]
         _layer(inputs[start:stop], stop - start - 1, first, lower)
         _layer(lower, PADDED, second, upper)
         for unit in range(len(offsets)):

@@ -37,7 +37,7 @@ def pack(weights: Weights) -> Layers:
     )
 
 
-def hidden_room(rows: int, width: int) -> np.ndarray:
+def hidden_room(width: int, rows: int = CHUNK) -> np.ndarray:
     """Where the kernels keep both hidden layers' units."""
     return aligned_zeros(2, _padded(rows), _padded(width))
 
@@ -46,22 +46,22 @@ class NumbaNetwork:
     def __init__(self, layers: Layers, gradients: Layers, width: int) -> None:
         self.layers, self._gradients, self._width = layers, gradients, width
         padded = _padded(width)
-        self._rows, self._hidden, self._outputs = 0, hidden_room(0, width), len(layers[3])
-        self._scratch = hidden_room(CHUNK, width)
+        self.scratch, self._hidden = hidden_room(width), hidden_room(width, 0)
+        self._outputs = len(layers[3])
         self._transposed = aligned_zeros(padded // LANES, padded, LANES)
         self._nothing = aligned_zeros(0, 0)
 
-    def hidden(self, rows: int) -> np.ndarray:
-        """Room for the hidden units of this many rows."""
-        if rows > self._rows:
-            self._rows, self._hidden = rows, hidden_room(rows, self._width)
-        return self._hidden
-
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        rows = inputs.shape[0]
+        out = np.empty((len(inputs), self._outputs), np.float32)
+        forward(self.layers, inputs, self.scratch, out)
+        return out
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        rows = len(inputs)
+        if rows > self._hidden.shape[1]:
+            self._hidden = hidden_room(self._width, rows)
         self._inputs, out = inputs, np.empty((rows, self._outputs), np.float32)
-        hidden = self._hidden if rows <= self._rows else self.hidden(rows)
-        forward(self.layers, inputs, hidden, out)
+        forward(self.layers, inputs, self._hidden, out)
         return out
 
     def backward(self, slope: np.ndarray) -> None:
@@ -71,7 +71,7 @@ class NumbaNetwork:
         return self._backward(slope, np.empty((len(slope), last), dtype=np.float32))
 
     def _backward(self, slope: np.ndarray, out: np.ndarray) -> np.ndarray:
-        work = self._scratch, self._transposed
+        work = self.scratch, self._transposed
         backward(self.layers, self._inputs, self._hidden, slope, *work, self._gradients, out)
         return out
 

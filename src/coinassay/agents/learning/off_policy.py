@@ -74,7 +74,8 @@ class TwinCritics(Learner):
         future *= batch[:, at.alive, None]
         targets = batch[:, at.reward, None] + self.settings.gamma * future
         for net in self.critics.networks:
-            net.backward((net(batch[:, : at.reward]) - targets) * (2 * weight / len(batch)))
+            errors = net.forward(batch[:, : at.reward]) - targets
+            net.backward(errors * (2 * weight / len(batch)))
         self.critics.step(rate)
 
     def paired(self, batch: np.ndarray, actions: np.ndarray) -> np.ndarray:
@@ -107,9 +108,9 @@ class TD3(TwinCritics):
         if self._updates % POLICY_DELAY:
             return
 
-        actions = np.tanh(self.actor(batch[:, : at.action]))
+        actions = np.tanh(self.actor.forward(batch[:, : at.action]))
         critic = self.critics.networks[0]
-        values = critic(self.paired(batch, actions))
+        values = critic.forward(self.paired(batch, actions))
         slope = critic.input_slope(np.full_like(values, -1 / len(batch)), self.actions)
         self.actor.backward(slope * (1 - actions * actions))
         self.policy.step(rate)
@@ -141,8 +142,8 @@ class SAC(TwinCritics):
     def exploration(self) -> float:
         return 1.0
 
-    def _draw(self, observations: np.ndarray) -> Draw:
-        heads, noise = self.actor(observations), self.normal(len(observations))
+    def _draw(self, heads: np.ndarray) -> Draw:
+        noise = self.normal(len(heads))
         mean, raw_log_std = heads[:, : self.actions], heads[:, self.actions :]
         log_std = raw_log_std.clip(*LOG_STD_LIMITS)
         offset = np.exp(log_std) * noise
@@ -157,15 +158,15 @@ class SAC(TwinCritics):
     def update(self, batch: np.ndarray, rate: float) -> None:
         at, size = self.columns, len(batch)
         temperature = np.exp(self.log_temperature.free[0])
-        following = self._draw(batch[:, at.reached : at.next_action])
+        following = self._draw(self.actor(batch[:, at.reached : at.next_action]))
         future = self.target_value(batch, following.actions)
         self.fit_critics(batch, future - temperature * following.log_likelihood, 0.5, rate)
 
         # The actor descends temperature × log likelihood − the lower critic's value.
-        draw = self._draw(batch[:, : at.action])
+        draw = self._draw(self.actor.forward(batch[:, : at.action]))
         pairs = self.paired(batch, draw.actions)
         first, second = self.critics.networks
-        at_first = -(first(pairs) < second(pairs)).astype(np.float32)
+        at_first = -(first.forward(pairs) < second.forward(pairs)).astype(np.float32)
         slope = first.input_slope(at_first, self.actions)
         slope += second.input_slope(-1 - at_first, self.actions)
         slope += 2 * temperature * draw.actions / (draw.squash_slope + SQUASH_EPSILON)

@@ -74,7 +74,7 @@ class PPO(Learner):
     def update(self, batch: np.ndarray, rate: float) -> None:
         """One step down the clipped surrogate loss plus the weighted value error."""
         model, observations = self.model, batch[:, : self.observed]
-        means, values = self.actor(observations), self.critic(observations)
+        means, values = self.actor.forward(observations), self.critic.forward(observations)
         ratios = _log_ratios(batch, self.observed, means, model.free)
         np.exp(ratios, out=ratios)
         _slopes(batch, self.observed, ratios, means, values, model.free, model.free_gradient)

@@ -28,13 +28,18 @@ class TorchNetwork:
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self._weights[0])
 
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
         values = self._tensor(inputs)
         self._inputs: list[Tensor] = []
         for depth, (weight, bias) in enumerate(zip(self._weights, self._biases, strict=True)):
             self._inputs.append(values.relu_() if depth else values)
             values = torch.addmm(bias, values, weight.T)
         return values.float().numpy(force=True)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        outputs = self.forward(inputs)
+        self._inputs.clear()
+        return outputs
 
     def backward(self, slope: np.ndarray) -> None:
         for depth, at_layer in enumerate(self._layer_slopes(slope)):
