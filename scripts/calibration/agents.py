@@ -5,7 +5,7 @@
 
 The first measures, adding a line for each market; the same command resumes. The second prints the
 table. STORE holds Binance's hourly candles of COINS from December 2019 to May 2026. None of these
-seeds or half-lives, and no real candles, were used to choose the defaults.
+seeds or half-lives was used to choose the defaults.
 """
 
 import argparse
