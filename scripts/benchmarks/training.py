@@ -125,7 +125,7 @@ def write_for_jax(bench: Bench) -> Path:
     np.savez(
         path := bench.folder / "market.npz",
         cells=cells.astype(np.float32),
-        rules=json.dumps(rules | {"drift": episodes.drift}),
+        rules=json.dumps(rules | {"drift": episodes.unearned[1]}),
         firsts=firsts[whole],
         coins=coins[whole],
         actions=actions[:, whole],

@@ -22,7 +22,9 @@ inlined_with: Any = partial(
     _nrt=False,
 )
 inlined = inlined_with()
-intrinsic: Any = extending.intrinsic  # whose own annotations count the typing context as an argument
+intrinsic: Any = (
+    extending.intrinsic
+)  # whose own annotations count the typing context as an argument
 
 
 def compiled(*signatures: Any, **options: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -91,6 +91,26 @@ def test_detrending_takes_the_mean_return_off_a_long_and_gives_it_to_a_short(rew
     assert (paid[1] - paid[0])[from_the_start] == pytest.approx(expected[from_the_start], rel=1e-3)
 
 
+def test_a_long_short_agent_that_only_compares_coins_is_paid_its_lead_over_them():
+    closes = [[10, 10], [11, 13], [11, 13]]  # the flat bar must not dilute the first one's mean
+    market = featureless(candles_by_hand(closes, [[10, 10], [10, 10], [11, 13]], funding=0))
+    settings = MarketSettings(
+        kind="perpetual",
+        fee=0,
+        liquidity="unlimited",
+        reward="value",
+        max_weight=0.5,
+        decision_bars=1,
+    )
+    scaler = replace(telling(2), names=("excess_momentum_3",))
+    recipe = Recipe(agent=AgentSettings(environments=40), market=settings)
+    env = MarketVecEnv(market, [range(1, 3)], recipe, scaler)
+    starts = cells(env.reset())
+    rewards = env.step(np.ones(40))[1] / env.reward_gain / 500_000
+    leads = {start: rewards[starts == start].mean() for start in (0, 1, 100, 101)}
+    assert leads == pytest.approx({0: -0.1, 1: 0, 100: 0.1, 101: 0}, abs=1e-6)
+
+
 def test_only_a_liquidation_terminates():
     candles = candles_by_hand([10, 7], open=[10, 10], funding=0)
     settings = MarketSettings(kind="perpetual", leverage=5)

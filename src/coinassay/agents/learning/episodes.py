@@ -73,7 +73,7 @@ class World(NamedTuple):
     columns: Columns
     shared: bool
     reward_gain: float
-    drift: float  # a bar's return that rewards leave out
+    unearned: np.ndarray  # (bars,): the running sum of the returns that rewards leave out
     observations: np.ndarray  # to act on next
     rewards: np.ndarray
     decided: np.ndarray  # the row on which each observation was made
@@ -102,7 +102,9 @@ class Episodes:
         stake = simulator.rules.max_weight if shared else settings.leverage
         self.reward_gain = agent.reward_scale / (stake * _typical_move(market, spells, settings))
         slots, observed = simulator.books.holdings.shape[1], simulator.observation_size - shared
-        self.drift = _mean_return(market, ranges) if agent.detrend else 0.0
+        self.unearned = np.zeros(len(market.close))
+        if agent.detrend:
+            self.unearned = _unearned(market, ranges, scaler.relative and settings.perpetual)
         self.columns = Columns.of(observed, slots)
         self._world = World(
             *(simulator.prices, simulator.rules, simulator.books, simulator.tape),
@@ -111,7 +113,7 @@ class Episodes:
             columns=self.columns,
             shared=shared,
             reward_gain=self.reward_gain,
-            drift=self.drift,
+            unearned=self.unearned,
             observations=np.empty((self.count, observed), dtype=np.float32),
             rewards=np.empty((self.count, slots)),
             decided=np.empty(self.count, dtype=np.int64),
@@ -160,14 +162,20 @@ class Episodes:
         return self._world
 
 
-def _mean_return(market: Market, ranges: Sequence[range]) -> float:
-    """What a coin that could be held earned in a bar, on average."""
-    total, count, length = 0.0, 0, max(1, CELLS_AT_ONCE // market.coins)
+def _unearned(market: Market, ranges: Sequence[range], hedged: bool) -> np.ndarray:
+    """The running sum of the coins' mean return: over all training bars or, `hedged`, on each.
+
+    An agent that only compares coins cannot foresee the market's move, which is most of the noise.
+    """
+    totals, counts = np.zeros((2, len(market.close)))
+    length = max(1, CELLS_AT_ONCE // market.coins)
     for rows in (part[at : at + length] for part in ranges for at in range(0, len(part), length)):
         held = market.member[rows.start - 1 : rows.stop - 1]
-        total += market.coin_returns(rows)[held].sum()
-        count += int(np.count_nonzero(held))
-    return float(total / count)
+        totals[rows.start : rows.stop] = np.einsum("tc,tc->t", market.coin_returns(rows), held)
+        counts[rows.start : rows.stop] = np.einsum("tc->t", held, dtype=np.int32)
+    if hedged:
+        return np.cumsum(totals / np.maximum(counts, 1))
+    return np.arange(len(totals)) * (totals.sum() / counts.sum())
 
 
 def _typical_move(market: Market, spells: Stretches, settings: MarketSettings) -> float:
@@ -234,7 +242,7 @@ def _copy(values: np.ndarray, rows: np.ndarray, start: int) -> None:
 
 @inlined
 def _reward(world: World, book: int) -> float:
-    """The market's reward for the last step, less what the drift alone would have paid."""
+    """The market's reward for the last step, less what any coin would have paid."""
     books, decided, reward, held = world.books, world.decided[book], 0.0, 0.0
     for slot in range(books.coins.shape[1]):
         reward += world.rewards[book, slot]
@@ -242,7 +250,8 @@ def _reward(world: World, book: int) -> float:
         held += books.holdings[book, slot] * close
     if world.rules.log_reward:
         held /= books.equity[book] + TINY
-    return (reward - world.drift * held * (books.row[book] - decided)) * world.reward_gain
+    unearned = world.unearned[np.uint64(books.row[book])] - world.unearned[np.uint64(decided)]
+    return (reward - held * unearned) * world.reward_gain
 
 
 @inlined
