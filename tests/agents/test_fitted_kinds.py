@@ -7,6 +7,7 @@ import zipfile
 from dataclasses import replace
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from coinassay.agents import Recipe, Trained, train
@@ -97,6 +98,10 @@ CELL = run_cells("""
 
         def forward(self, x):
             return self.layer(x)
+
+    class Exotic(torch.nn.Module):
+        def forward(self, x):
+            return torch.special.i0e(x)
 
     class Stop(BaseCallback):
         def _on_step(self):
@@ -303,6 +308,22 @@ def test_every_stock_algorithm_trains_as_itself_and_trades(market, name):
     trained = train(market, RANGES, recipe_for(section | {"algorithm": name.lower()}), 0)
     assert type(trained.policy).__module__.startswith(("stable_baselines3", "sb3_contrib"))
     assert np.isfinite(trained.trade(market, [range(1_100, 1_120)])[0].returns).all()
+    if name != "RecurrentPPO":
+        assert_same_in_onnx(trained)
+
+
+def assert_same_in_onnx(trained):
+    observations = np.random.default_rng(0).normal(0, 3, (7, 10)).astype(np.float32)
+    session = onnxruntime.InferenceSession(trained.onnx("in", "out", 17))
+    (actions,) = session.run(["out"], {"in": observations})
+    np.testing.assert_allclose(actions, trained.act(observations), atol=1e-5)
+
+
+def test_a_users_network_has_an_onnx_form_if_its_operations_do(market, caplog):
+    assert_same_in_onnx(train(market, RANGES, recipe_for(KINDS["own network"]), 0))
+    section = KINDS["own network"] | {"policy_kwargs": {"activation_fn": CELL["Exotic"]}}
+    assert train(market, RANGES, recipe_for(section), 0).onnx("in", "out", 17) is None
+    assert "no ONNX form" in caplog.text
 
 
 def test_a_users_reward_is_what_is_learned(market):

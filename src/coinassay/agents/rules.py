@@ -31,7 +31,7 @@ _frames: "weakref.WeakKeyDictionary[Market, Frames]" = weakref.WeakKeyDictionary
 
 @dataclass(frozen=True, eq=False)
 class Rule(Trained):
-    """All that it learns is how much history it needs. Whenever it trades, it is checked for look-ahead."""
+    """It learns only how much history it needs, and is checked for look-ahead as it trades."""
 
     lookback_bars: int | None = field(default=None, kw_only=True)  # None if unmeasured or endless
 

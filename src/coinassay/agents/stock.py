@@ -1,9 +1,12 @@
-"""Any continuous-action algorithm of stable-baselines3 or sb3-contrib, through its public API.
+"""Any continuous-action algorithm of stable-baselines3 or sb3-contrib, unmodified.
 
 The environment, the scaling and the storage are ours. The networks and the learning are theirs.
 """
 
+import io
 import json
+import logging
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +34,8 @@ WEIGHTS_FILE = "policy.safetensors"
 SHAPE_FILE = "policy.json"
 CURVE_POINTS = 20
 DIVERGED = "The policy's numbers ran out of range in training. Try a lower learning rate."
+
+logger = logging.getLogger(__name__)
 
 
 class Step(NamedTuple):
@@ -125,6 +130,39 @@ class Stock(StockPolicy):
 
     def act(self, observations: np.ndarray) -> np.ndarray:
         return self._predict(observations, None)[0]
+
+    def onnx(self, input_name: str, output_name: str, opset: int) -> bytes | None:
+        """`act` as a serialised ONNX model; None if torch cannot write this network as one."""
+        coins, buffer = len(self.scaler.prices), io.BytesIO()
+        size = self.sizes[0] if self.recipe.joint else 1 + coins * self.sizes[0]
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                torch.onnx.export(
+                    _Actor(self.policy, self.recipe.joint, self.sizes[0], coins),
+                    (torch.zeros(2, size),),
+                    buffer,  # type: ignore[arg-type]
+                    input_names=[input_name],
+                    output_names=[output_name],
+                    dynamic_axes={name: {0: "portfolios"} for name in (input_name, output_name)},
+                    opset_version=opset,
+                    dynamo=False,  # the newer exporter needs another package, and opset 18
+                )
+            except torch.onnx.OnnxExporterError as error:
+                logger.warning("This policy has no ONNX form: %s", error)
+                return None
+        return buffer.getvalue()
+
+
+class _Actor(torch.nn.Module):
+    def __init__(self, policy: Any, joint: bool, inputs: int, coins: int) -> None:
+        super().__init__()
+        self.policy, self.first, self.inputs, self.coins = policy, int(not joint), inputs, coins
+
+    def forward(self, observations: torch.Tensor) -> torch.Tensor:
+        rows = observations[:, self.first :].reshape(-1, self.inputs)
+        # What `predict` calls, and the one hook that every policy has.
+        actions = self.policy._predict(rows, deterministic=True)
+        return actions.clamp(-1, 1).reshape(-1, self.coins)
 
 
 class Recurrent(StockPolicy):
