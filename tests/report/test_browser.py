@@ -110,6 +110,10 @@ def test_row_labels_stay_when_a_table_scrolls_on_a_phone(layouts):
     assert all(abs(label["shift"]) < 1 and label["share"] < 0.55 for label in labels)
 
 
+def test_no_table_is_cut_on_a_desktop(layouts):
+    assert [name for name, each in at(DESKTOP, layouts).items() if each["spills"]] == []
+
+
 def test_long_tables_are_folded_on_a_screen_and_open(layouts):
     assert at(DESKTOP, layouts)["wide"]["folded"] > 60
     assert all(each["hidden_when_open"] == 0 for each in layouts)

@@ -121,7 +121,7 @@ def test_each_unseen_feature_is_given_its_own_reason(tmp_path):
     run = made_up_run(
         tmp_path,
         *('features.names=["trend_24", "rsi"]', "features.max_correlation=0.1"),
-        'features.leader=["return_3"]',
+        *('features.leader=["return_3"]', "features.screen=false"),
         candles=small_candles(coins=1),
     )
     text = words(page(run).html())
@@ -220,6 +220,8 @@ def test_the_forward_record_is_shown_and_a_withdrawal_comes_first(
     assert re.search("<h1.*?>(.*?)<", document)[1] == ("Withdrawn" if withdrawn else "Accepted")
     assert "it made -25.0% in 900 bars" in words(document.partition("</header>")[0])
     assert ("coinassay dry-run run</pre>" in document) != withdrawn
+    beside = page(copy, rule).tables["runs"].frame.Alone
+    assert beside.tolist() == ["Withdrawn" if withdrawn else "Accepted", "Accepted"]
 
 
 def test_a_run_of_the_first_release_says_first_that_it_no_longer_counts(old, unfinished):

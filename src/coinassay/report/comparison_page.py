@@ -36,7 +36,7 @@ _FORMATS = {
 def comparison_page(sources: Mapping[str, Run | Evidence], pooled: Verdict | None) -> Page:
     """Named runs and files of results, under the verdict that they get together, if any counts."""
     runs = {name: each for name, each in sources.items() if isinstance(each, Run)}
-    counting = {name: run for name, run in runs.items() if run.finished and not run.outdated}
+    counting = {name: run for name, run in runs.items() if not void(run)}
     verdicts = {
         name: each.verdict if isinstance(each, Run) else judge(each)
         for name, each in sources.items()
@@ -79,9 +79,16 @@ def comparison_page(sources: Mapping[str, Run | Evidence], pooled: Verdict | Non
     return page
 
 
+def void(run: Run) -> str:
+    """Why a run has no verdict that counts, if it has none."""
+    if not run.finished:
+        return "Unfinished"
+    return "No longer counts" if run.outdated else "Withdrawn" if run.withdrawn else ""
+
+
 def _table(rows: Mapping[str, Mapping[str, object]]) -> Table:
-    columns = list(max(rows.values(), key=len))
-    table = pd.DataFrame(list(rows.values()), list(rows), columns).dropna(axis=1, how="all")
+    fullest = max(rows.values(), key=len)
+    table = pd.DataFrame(list(rows.values()), list(rows), list(fullest)).dropna(axis=1, how="all")
     return Table(table.rename_axis("Run"), _FORMATS)
 
 
@@ -94,8 +101,7 @@ def _overview(source: Run | Evidence, verdict: Verdict | None) -> dict[str, obje
     else:
         period = span(*source.manifest.period(source.manifest.validated))
         if verdict is None:
-            state = "No longer counts" if source.outdated else "Unfinished"
-            return {"Alone": state, "Attempts": len(source.proposals()), "Period": period}
+            return {"Alone": void(source), "Attempts": len(source.proposals()), "Period": period}
         twins = source.passive
         own = source.summary.validation_return
         twin = twins.mean(axis=1) if verdict.route == "committee" else twins[verdict.winner]
@@ -127,7 +133,8 @@ def _selection(
 
 def _test(page: Page, runs: Mapping[str, Run]) -> None:
     tests = {name: returns_under_test(run) for name, run in runs.items()}
-    rows, baselines = {}, {}
+    rows = {}
+    baselines: dict[str, pd.Series] = {}
     for name, test in tests.items():
         manifest = runs[name].manifest
         made = performance_table(test, manifest.periods_per_year, "").frame

@@ -137,8 +137,8 @@ def trading(turnover: pd.Series, paid: Curves) -> Figure:
 
 def _area(axes: Axes, edges: np.ndarray, low: np.ndarray, high: np.ndarray, **look: Any) -> Artist:
     """Filled steps. `stairs` draws the same, but measures each of its segments in Python."""
-    ends = (np.append(side, side[-1]) for side in (low, high))
-    return axes.fill_between(edges, *ends, step="post", linewidth=0, **look)
+    low, high = np.append(low, low[-1]), np.append(high, high[-1])
+    return axes.fill_between(edges, low, high, step="post", linewidth=0, **look)
 
 
 def _lines(

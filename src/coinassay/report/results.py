@@ -30,17 +30,17 @@ def returns_in_validation(run: Run) -> pd.DataFrame:
     scored = run.trials.score.dropna().index
     members = list(scored) if summary.route == "committee" else [summary.winner]
     rows = [split.validation_rows for split in manifest.splits]
-    sums = [np.zeros((2, len(each))) for each in rows]
+    sums = {column: [np.zeros(len(each)) for each in rows] for column in (NET, GROSS, PASSIVE)}
     for name in members:
-        for total, fit in zip(sums, run.fits(trial_number(name)), strict=True):
-            total[0] += metrics.log_returns(fit.returns)
-            total[1] += metrics.log_returns(fit.returns + fit.costs)
-    logs = calendar_matrix(
-        {NET: [net for net, _ in sums], GROSS: [gross for _, gross in sums]}, rows
-    )
-    twins = run.read("matrix_passive.parquet", lambda path: pd.read_parquet(path, columns=members))
-    returns = pd.DataFrame(np.expm1(logs.to_numpy() / len(members)), twins.index, logs.columns)
-    return returns.assign(**{PASSIVE: twins.to_numpy().mean(axis=1)})
+        for split, fit in enumerate(run.fits(trial_number(name))):
+            sums[NET][split] += metrics.log_returns(fit.returns)
+            sums[GROSS][split] += metrics.log_returns(fit.returns + fit.costs)
+            sums[PASSIVE][split] += 0 if run.outdated else fit.passive
+    means = calendar_matrix(sums, rows) / len(members)
+    means[[NET, GROSS]] = np.expm1(means[[NET, GROSS]])
+    if run.outdated:  # whose fits held no twin
+        means[PASSIVE] = run.passive[summary.winner].to_numpy()
+    return means.set_axis(manifest.times[means.index])
 
 
 def returns_under_test(run: Run) -> pd.DataFrame:

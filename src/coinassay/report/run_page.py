@@ -280,4 +280,4 @@ def _inputs(page: Page, run: Run) -> None:
     page.facts["inputs"] = kept
     page.facts["dropped"] = [name for name in own if name not in kept]
     page.facts["unled"] = [name for name in features.leader if name not in (*own, *used)]
-    page.facts["max_correlation"] = features.max_correlation
+    page.facts["features"] = features

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC
-from io import BytesIO, StringIO
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,9 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#3
 BLUE, RED = COLOURS[:2]
 LINE_BUCKETS = 400  # about one for each pixel of a figure's width
 
+_UNDATED: dict[str, dict] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _STYLE = {
+    "text.hinting": "none",  # so that text is measured as SVG and PDF will set it
     "text.parse_math": False,  # a name with dollar signs is not a formula
     "font.size": 9.5,
     "text.color": INK,
@@ -63,27 +65,36 @@ def styled() -> Iterator[None]:
         yield
 
 
-@styled()
+@contextmanager
+def _laid_out(figure: Figure) -> Iterator[None]:
+    """Lay the figure out once. `savefig` would do so, and draw it twice, for every format."""
+    engine = figure.get_layout_engine()
+    with styled():
+        if engine:
+            engine.execute(figure)
+        figure.set_layout_engine(None)
+        try:
+            yield
+        finally:
+            figure.set_layout_engine(engine)
+
+
+def _drawn(figure: Figure, kind: str) -> bytes:
+    content = BytesIO()
+    figure.savefig(content, format=kind, metadata=_UNDATED[kind])
+    return content.getvalue()
+
+
 def svg(figure: Figure) -> str:
     """The figure as an SVG document, the same each time, whose text is still text."""
-    text = StringIO()
-    figure.savefig(text, format="svg", metadata={"Date": None})
-    return text.getvalue()
+    with _laid_out(figure):
+        return _drawn(figure, "svg").decode()
 
 
-@styled()
 def figure_files(figure: Figure) -> dict[str, bytes]:
     """The figure as SVG, PDF and PNG, by suffix, each the same bytes every time."""
-    files, engine = {"svg": svg(figure).encode()}, figure.get_layout_engine()
-    figure.set_layout_engine(None)  # the layout stands, and takes longer than the drawing
-    try:
-        for kind, metadata in {"pdf": {"CreationDate": None}, "png": {}}.items():
-            content = BytesIO()
-            figure.savefig(content, format=kind, metadata=metadata)
-            files[kind] = content.getvalue()
-    finally:
-        figure.set_layout_engine(engine)
-    return files
+    with _laid_out(figure):
+        return {kind: _drawn(figure, kind) for kind in _UNDATED}
 
 
 class _NotebookFigure(Figure):

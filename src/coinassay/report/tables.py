@@ -123,7 +123,8 @@ def panels(table: Table) -> list[list[list[Cell]]]:
     bars = table.frame[list(table.bars)].astype(float).fillna(0)
     bars = bars / (np.abs(bars.to_numpy()).max(initial=0) or 1)
     parts: list[list[list[Cell]]] = []
-    labels, room, left = [], PAGE_CHARACTERS, 0
+    labels: list[Cell] = []
+    room, left = PAGE_CHARACTERS, 0
     for (name, *texts), is_number in zip(zip(*rows, strict=True), numeric, strict=True):
         longest = max(map(len, texts), default=0)
         kind = "number" if is_number and labels else "long" if longest > LONG_CELL else "short"
