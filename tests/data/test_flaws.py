@@ -83,6 +83,12 @@ def test_a_coin_on_another_clock_is_named_with_its_lag(coins, shifted, bars, bar
     assert expected in flaw
 
 
+def test_a_clock_that_is_wrong_for_a_while_is_refused():
+    candles = walks(20_000, correlation=0.8)
+    partly = spliced(candles[9:-9], stamped_late(candles, 9), slice(5000, 7000))
+    assert "C1USDT (9h late)" in flaws(partly)[0]
+
+
 def test_days_that_end_at_another_hour_are_refused():
     hourly = stamped_late(walks(24 * 2000, correlation=0.8, volatility=0.003), 9)
     assert "C1USDT (1d late)" in flaws(resampled(hourly, 24))[0]
@@ -109,13 +115,17 @@ def test_no_generated_market_is_refused(kind):
         assert flaws(generate_market(kind, bars=6000, coins=4, seed=seed, strength=strength)) == []
 
 
-@pytest.mark.parametrize("tick", [0.01, 0.3, 1, 3])
+@pytest.mark.parametrize("tick", [0.01, 0.05, 0.3, 1, 3])
 def test_coarse_ticks_and_bounces_are_real(tick):
     candles = walks(20_000, 3, correlation=0.7, volatility=0.003)
     assert flaws(rounded(candles, tick)) == []
     rng = np.random.default_rng(0)
     bounced = repriced(candles, lambda p: p + tick * rng.integers(2, size=p.shape))
     assert flaws(rounded(bounced, tick)) == []
+    close = rounded(candles, tick).close
+    open_ = np.r_[close[:1], close[:-1]]
+    high, low = np.maximum(open_, close), np.minimum(open_, close)
+    assert flaws(replace(candles, open=open_, high=high, low=low, close=close)) == []
 
 
 @pytest.mark.parametrize("bars", [1, 2, 3, 9, 200])

@@ -18,7 +18,7 @@ from coinassay.envs import Simulator, build_market
 from coinassay.errors import InputError, RejectedError
 from coinassay.live import Portfolio, dry_run, export, load_trader
 from coinassay.live.graph import observation_inputs, onnx_model
-from coinassay.pbo import pool
+from tests.flawed import walks
 from tests.live.replay import small_search
 from tests.mock_exchange import MockExchange
 from tests.small_run import contents, run_here
@@ -193,12 +193,23 @@ def test_siblings_count_as_attempts_and_are_named(copied, coinassay):
     assert json.loads((copied.path / "export" / "verdict.json").read_text())["attempts"] == 6
 
 
-def test_enough_siblings_turn_an_acceptance_into_a_refusal(copied, monkeypatch):
-    def crowded(*given, **options):  # as many runs as that takes do not fit on a disk
-        return replace(pool(*given, **options), runs=10**12)
-
-    shutil.copytree(copied.path, copied.path.with_name("again"))
-    monkeypatch.setattr("coinassay.live.gate.pool", crowded)
-    with pytest.raises(RejectedError, match=r"(?s)FAILED.*again \(2\)"):
-        export(copied)
-    assert not (copied.path / "export").exists()
+def test_enough_siblings_turn_an_acceptance_into_a_refusal(tmp_path):
+    # The timing of one wave in noise: significant, but not by much.
+    candles = walks(3000, 1)
+    wave = np.exp(0.012 * np.sin(np.arange(3001) * 2 * np.pi / 80))[:, None]
+    open_, close = candles.open * wave[:-1], candles.close * wave[1:]
+    high, low = np.maximum(open_, close) * 1.001, np.minimum(open_, close) / 1.001
+    write_candles(replace(candles, open=open_, high=high, low=low, close=close), tmp_path / "c")
+    (tmp_path / "mine.py").write_text(
+        "def timed(candles):\n"
+        "    hour = (candles['close'].index.dayofyear - 1) * 24 + candles['close'].index.hour\n"
+        "    return candles['close'].mul(0).add((hour + 21) % 80 < 40, axis=0)\n"
+    )
+    settings = {"data": {"path": "c"}, "strategy": {"path": "mine.py", "function": "timed"}}
+    run = run_here(parse_config(settings, ["market.fee=0"], tmp_path), tmp_path / "runs" / "first")
+    export(run, tmp_path / "alone")
+    for number in range(30):
+        shutil.copytree(run.path, run.path.with_name(f"again {number}"))
+    with pytest.raises(RejectedError, match=r"(?s)edge: FAILED.*again 0 \(1\)"):
+        export(run)
+    assert not (run.path / "export").exists()

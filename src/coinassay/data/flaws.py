@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import fft
 
-from coinassay.data.candles import Candles
+from coinassay.data.candles import COLUMNS, Candles
+from coinassay.data.listings import trades
 from coinassay.data.naming import DOLLARS, quote_currency, some_of, time_name, timeframe_name
 from coinassay.errors import InputError
 
@@ -26,12 +27,11 @@ TRAILING_OPENS = 0.08  # Heikin-Ashi: 1 as drawn, and about 0.12 when resampled 
 SMOOTH_CLOSES = 0.25  # a mean of two bars gives 1/3, and longer ones more
 LAGGED_COINS = 0.15  # a correlation of 0.23
 
-LONGEST_LAG = pd.Timedelta(days=2)
-LAGS_IN_BARS = 7  # are tried too, where bars are long
+NEARBY_LAGS = 12
 COMPARED_PAIRS = 400
 
-# What each kind of smoothing looks like, and what to do about it.
-SMOOTHING = {
+# What each flaw of a single coin looks like, and what to do about it.
+SYMPTOMS = {
     "Heikin-Ashi": (
         "are Heikin-Ashi candles, or smoothed like them: each open trails behind the close before "
         "it, at a price that was no longer on offer. Export ordinary candles instead."
@@ -44,33 +44,43 @@ SMOOTHING = {
         "are smoothed, as by a moving average: each close repeats most of the move before it. "
         "Use the prices that were traded, and compute averages as features."
     ),
+    "stale": (
+        "are filled forward: bars claim an ordinary volume, yet only repeat the prices before "
+        "them. Delete those rows; a missing bar is simply not traded."
+    ),
+    "spliced": (
+        "jump away between one bar's close and the next one's open, and later jump back. They mix "
+        "two markets, or hold bad prints or misread dates. Take them from one source."
+    ),
 }
 
 
 def refuse_untradable(candles: Candles) -> None:
-    """Raise `InputError` for candles that are smoothed, on different clocks or in mixed quotes."""
+    """Raise `InputError` for candles that are smoothed, filled in, on different clocks and the like."""
     if found := flaws(candles):
         raise InputError("\n".join(["These candles are not prices one could trade.", *found]))
 
 
 def flaws(candles: Candles) -> list[str]:
     """A paragraph on each flaw that was proved, naming the coins and the remedy."""
-    smoothed = defaultdict(list)
+    flawed = defaultdict(list)
     moves = np.zeros((len(candles.symbols), len(candles)), np.int8)
     for coin, symbol in enumerate(candles.symbols):
-        prices = _Prices.of(candles, coin)
+        prices = _Prices.of(candles.of([coin]))
         moves[coin, prices.rows] = np.sign(prices.close - prices.last_close)
-        for kind, find in zip(SMOOTHING, (_trailing, _straight, _averaged), strict=True):
+        for kind, find in zip(
+            SYMPTOMS, (_trailing, _straight, _averaged, _stale, _spliced), strict=True
+        ):
             if (start := find(prices)) is not None:
-                smoothed[kind].append(
+                flawed[kind].append(
                     f"{symbol} (near {time_name(candles.times[prices.rows[start]])})"
                 )
                 break
     return [
         *_mixed_quotes(candles.symbols),
-        *(f"The candles of {some_of(coins)} {SMOOTHING[kind]}" for kind, coins in smoothed.items()),
-        # Smoothing delays a coin too, and is then the thing to mend.
-        *(() if smoothed else _different_clocks(candles, moves)),
+        *(f"The candles of {some_of(coins)} {SYMPTOMS[kind]}" for kind, coins in flawed.items()),
+        # A flaw of its own delays a coin too, and is then the thing to mend.
+        *(() if flawed else _different_clocks(candles, moves)),
     ]
 
 
@@ -101,16 +111,16 @@ class _Prices:
     close: np.ndarray
     last_open: np.ndarray
     last_close: np.ndarray
+    span: np.ndarray  # the log of the high over the low
+    volume: np.ndarray
 
     @classmethod
-    def of(cls, candles: Candles, coin: int) -> "_Prices":
-        open_, close, volume, traded = (
-            np.ascontiguousarray(array[:, coin])
-            for array in (candles.open, candles.close, candles.volume, candles.traded)
-        )
-        active = traded & ((volume > 0) | (np.diff(close, prepend=close[:1]) != 0))
+    def of(cls, coin: Candles) -> "_Prices":
+        open_, high, low, close, volume = (getattr(coin, name)[:, 0] for name in COLUMNS)
+        active = trades(coin)[:, 0]
         rows = np.flatnonzero(active[1:] & active[:-1]) + 1
-        return cls(rows, open_[rows], close[rows], open_[rows - 1], close[rows - 1])
+        now, last, span = rows, rows - 1, np.log(high[rows] / low[rows])
+        return cls(rows, open_[now], close[now], open_[last], close[last], span, volume[now])
 
 
 class _Stretches:
@@ -203,9 +213,39 @@ def _straight(prices: _Prices) -> int | None:
     return None
 
 
+def _stale(prices: _Prices) -> int | None:
+    """Bars that copy the one before, or stand at its close, in a coin that otherwise moves."""
+    unchanged = prices.close == prices.last_close
+    copied = (prices.open == prices.last_open) & (np.diff(prices.span, prepend=np.nan) == 0)
+    stale = unchanged & (copied | (prices.span == 0))
+    count, fresh = np.count_nonzero(stale), ~stale
+    if count < SHORTEST_STRETCH / 2 or np.count_nonzero(fresh) < SHORTEST_STRETCH:
+        return None
+    # On a coarse tick, other steps recur as no step does; and a quiet bar has little volume.
+    steps = np.abs(prices.close - prices.last_close)[fresh].astype(np.float32)
+    commonest = np.unique(steps, return_counts=True)[1].max()
+    proved = (
+        min(count, len(steps)) > 10 * commonest
+        and np.mean(prices.span[fresh] > 0) > 0.9
+        and np.median(prices.volume[stale]) >= np.median(prices.volume[fresh]) / 2
+    )
+    return int(stale.argmax()) if proved else None
+
+
+def _spliced(prices: _Prices) -> int | None:
+    """Gaps far wider than a bar, which the next such gap undoes."""
+    if len(prices.span) < SHORTEST_STRETCH or np.mean(prices.span > 0) < 0.9:
+        return None  # where bars hold a single trade, a gap is the spread
+    gaps = np.log(prices.open / prices.last_close)
+    wide = np.flatnonzero(np.abs(gaps) > 5 * np.median(prices.span))
+    away, back = gaps[wide[:-1]], gaps[wide[1:]]
+    undone = np.flatnonzero(np.abs(away + back) < 0.2 * np.abs(away))
+    return int(wide[undone[0]]) if len(undone) >= max(5, len(wide) / 3) else None
+
+
 def _different_clocks(candles: Candles, moves: np.ndarray) -> Iterator[str]:
     """Coins that repeat another's moves at one fixed lag. `moves` is (coins, bars), of signs."""
-    reach = min(max(LONGEST_LAG // candles.bar, LAGS_IN_BARS), len(candles) // 4)
+    reach = len(candles) // 2
     if len(moves) < 2 or reach < 2:
         return
     length = fft.next_fast_len(len(candles) + reach, real=True)
@@ -241,17 +281,25 @@ def _different_clocks(candles: Candles, moves: np.ndarray) -> Iterator[str]:
 def _lag(sums: np.ndarray, moves: np.ndarray, clock: np.ndarray, bar: pd.Timedelta) -> int:
     """How many bars late `moves` provably are, or 0. `sums` are their products at each lag."""
     reach = len(sums) // 2
-    lags = np.arange(-reach, reach + 1)
-    peak = int(np.where(lags == 0, -np.inf, sums).argmax())
+    at_once, sums[reach] = sums[reach], 0
+    peak = int(sums.argmax())
     lag, height = peak - reach, sums[peak]
     # A coin that really follows another does so over many bars, and within minutes.
-    elsewhere = sums[(np.abs(lags - lag) > 1) & (lags != 0)]
+    before, after = sums[: max(peak - 1, 0)], sums[peak + 2 :]
+    elsewhere = np.r_[before[-NEARBY_LAGS:], after[:NEARBY_LAGS]]
     delay = abs(lag) * bar
     if (
         height < 2 * elsewhere.max(initial=0)
         or delay < pd.Timedelta(minutes=1)
-        or (delay < pd.Timedelta(hours=1) and height < sums[reach])
+        or (delay < pd.Timedelta(hours=1) and height < at_once)
     ):
         return 0
-    count = np.count_nonzero(np.roll(clock, lag) * moves)
-    return lag if height >= max(LAGGED_COINS * count, PROOF * np.sqrt(count), 1) else 0
+    shifted = np.roll(clock, lag)
+    count = np.count_nonzero(shifted * moves)
+    if height >= max(LAGGED_COINS * count, PROOF * np.sqrt(count), 1):
+        return lag
+    if height <= 5 * np.sqrt(count):  # the highest of many lags reaches about 4 by chance
+        return 0
+    # One file of many may have been in local time.
+    agreement, root = _Stretches(len(moves)).agreement(shifted, moves)
+    return lag if np.any((agreement >= 2 * LAGGED_COINS) & (agreement * root >= PROOF)) else 0
