@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -48,7 +47,10 @@ def test_its_export_gives_the_same_orders(project):
     trader, candles = load_trader(project / "export"), load_candles(project / "candles")
     for stop, expected in json.loads((project / "orders.json").read_text()).items():
         orders = trader.orders(candles[: int(stop)], Portfolio(1e6), now=candles.times[int(stop)])
-        assert list(map(asdict, orders)) == [pytest.approx(each, rel=1e-5) for each in expected]
+        assert [(order.symbol, order.side, order.amount, order.price) for order in orders] == [
+            (symbol, side, pytest.approx(amount, rel=1e-5), price)
+            for symbol, side, amount, price in map(dict.values, expected)
+        ]
 
 
 @pytest.mark.parametrize("command", [gate, export])

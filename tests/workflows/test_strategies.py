@@ -59,6 +59,7 @@ def accepted(tmp_path_factory):
 @pytest.fixture
 def project(accepted, tmp_path, monkeypatch):
     monkeypatch.setattr("coinassay.workflows.retrain.open_workers", InProcess().open)
+    monkeypatch.setattr("coinassay.workflows.retrain.refresh", lambda run: None)  # takes seconds
     return shutil.copytree(accepted.path.parents[1], tmp_path / "project")
 
 

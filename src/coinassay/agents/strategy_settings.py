@@ -19,7 +19,7 @@ Kind = Literal["function", "class", "estimator", "algorithm"]
 KIND_KEYS: tuple[Kind, ...] = ("function", "class", "estimator", "algorithm")
 ALGORITHMS = dict.fromkeys(("A2C", "DDPG", "PPO", "SAC", "TD3"), "stable_baselines3")
 ALGORITHMS |= dict.fromkeys(("ARS", "CrossQ", "RecurrentPPO", "TQC", "TRPO"), "sb3_contrib")
-EXTRA = 'pip install "coinassay[strategies]"'
+EXTRA = "pip install sb3-contrib scikit-learn skops"
 
 Options = TypeVar("Options", bound=Settings)
 

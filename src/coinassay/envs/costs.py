@@ -36,7 +36,7 @@ def estimate(candles: Candles) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _half_spread(candles: Candles, trading: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """The largest of three estimates, since each is blind on some exchanges' candles."""
+    """The largest of four estimates, since each is blind on some exchanges' candles."""
     open_, high, low, close = candles.open, candles.high, candles.low, candles.close
     steps = np.abs([close - before, open_ - before, close - open_, high - close, close - low])
     smallest = np.fmin.reduce(np.where(trading & (steps > 0), steps, np.nan))
@@ -48,11 +48,22 @@ def _half_spread(candles: Candles, trading: np.ndarray, before: np.ndarray) -> n
 
     # Roll (1984): closes that bounce between bid and ask have a covariance of −(half spread)².
     returns = np.log(close / before)
-    products = returns * previous(returns, np.nan)
+    bounce = _proved_root(candles, -returns * previous(returns, np.nan))
+
+    # Abdi and Ranaldo (2017): a close lies half a spread off the middle of the bars on both sides
+    # of it. This also holds where closes stay at the bid for many bars, which Roll's does not.
+    middle = np.sqrt(high * low)
+    aside = _proved_root(
+        candles, np.log(before / previous(middle, np.nan)) * np.log(before / middle)
+    )
+    return np.nan_to_num(np.fmax.reduce([half_tick, gap.to_numpy(), bounce, aside]))
+
+
+def _proved_root(candles: Candles, products: np.ndarray) -> np.ndarray:
+    """The root of their trailing mean, as far as chance does not explain it."""
     window = _trailing(candles, products)
     error = np.sqrt(_trailing(candles, products**2).sum().clip(lower=0))
-    bounce = np.sqrt(((-window.sum() - ROLL_ERRORS * error) / window.count()).clip(lower=0))
-    return np.nan_to_num(np.fmax.reduce([half_tick, gap.to_numpy(), bounce.to_numpy()]))
+    return np.sqrt(((window.sum() - ROLL_ERRORS * error) / window.count()).clip(lower=0)).to_numpy()
 
 
 def _impact(candles: Candles, trading: np.ndarray, before: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from coinassay.search import retraining
 from coinassay.search.driver import Progress
 from coinassay.search.workers import SCRATCH, check_workers, open_workers
 from coinassay.tables import parse_time
+from coinassay.workflows.report import refresh
 
 
 def retrain(
@@ -27,10 +28,12 @@ def retrain(
     check_workers(workers, None)
     path = (run if isinstance(run, Run) else Run.open(run)).path
     with locked(path):
-        return retraining.retrain(
+        forward = retraining.retrain(
             Run.open(path),
             data,
             None if end is None else parse_time(end),
             lambda market: open_workers(market, path / SCRATCH, workers),
             progress or (lambda done, planned: None),
         )
+        refresh(Run.open(path))
+    return forward
