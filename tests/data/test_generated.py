@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from coinassay.data.generated import EDGES, NO_EDGE, generate_market, shuffle_candles
-from coinassay.errors import InputError
+from coinassay.data.generated import EDGES, NO_EDGE, generate_market, lifelike_candles
+from coinassay.data.planting import flip_signs
 
 
 def predictability(candles):
@@ -14,10 +14,10 @@ def predictability(candles):
 
 
 @pytest.mark.parametrize("kind", [*EDGES, *NO_EDGE])
-def test_only_markets_with_an_edge_are_predictable_and_shuffling_removes_it(kind):
+def test_only_markets_with_an_edge_are_predictable_and_flipping_removes_it(kind):
     candles = generate_market(kind, bars=20_000, coins=2)
     assert (predictability(candles) > 4) == (kind in EDGES)
-    assert predictability(shuffle_candles(candles)) < 4
+    assert predictability(flip_signs(candles)) < 4
 
 
 def test_the_drift_has_its_stated_size():
@@ -26,20 +26,10 @@ def test_the_drift_has_its_stated_size():
     assert np.mean(returns[50:] * returns[:-50]) == pytest.approx(0.0008**2 * 0.99**50, rel=0.1)
 
 
-def test_shuffling_keeps_whole_bars_and_their_coins_together():
-    candles = generate_market("clusters", bars=200, coins=3)
-    shuffled = shuffle_candles(candles)
-    source = np.array([candles.volume[:, 0].tolist().index(v) for v in shuffled.volume[:, 0]])
-    assert sorted(source) == list(range(1, 200)) != source.tolist()
-    for name in ("open", "high", "low", "close"):
-        moved = getattr(shuffled, name)[1:] / shuffled.close[:-1]
-        np.testing.assert_allclose(
-            moved, (getattr(candles, name)[source] / candles.close[source - 1])[1:]
-        )
-
-
-def test_a_coin_that_has_not_listed_cannot_be_shuffled():
-    candles = generate_market("noise", bars=200, coins=3)
-    candles.close[:, 1] = np.nan
-    with pytest.raises(InputError, match="COIN1 has too few bars"):
-        shuffle_candles(candles)
+@pytest.mark.parametrize("bar", ["1h", "1D"])
+def test_lifelike_candles_move_as_stated(bar):
+    candles = lifelike_candles(years=10, coins=6, bar=bar)
+    returns = np.diff(np.log(candles.close), axis=0)
+    assert returns.std() * candles.periods_per_year**0.5 == pytest.approx(0.85, rel=0.2)
+    assert np.corrcoef(returns.T)[0, 1:].mean() == pytest.approx(0.65, abs=0.07)
+    assert np.mean(returns**4) / returns.var() ** 2 > 6

@@ -1,7 +1,6 @@
 """Made-up markets, with or without an edge, for demos and controls."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -135,29 +134,4 @@ def _candles(
         volume=rng.lognormal(np.log(DAY_DOLLARS * (bar / pd.Timedelta(days=1))), 0.5, shape)
         / close,
         traded=np.ones(shape, dtype=bool),
-    )
-
-
-def shuffle_candles(candles: Candles, seed: int = 0) -> Candles:
-    """The same bars in a random order, all coins together: real returns, with no edge left.
-
-    A bar keeps its prices relative to the previous close. Bars from before every coin has
-    listed are left out, as is the first, which has no previous close.
-    """
-    listed = np.isfinite(candles.close)
-    first = int(listed.all(axis=1).argmax())
-    if not listed[:-2].all(axis=1).any():
-        late = candles.symbols[(~listed).sum(axis=0).argmax()]
-        raise InputError(f"{late} has too few bars to shuffle. Leave it out of data.symbols.")
-    order = first + 1 + np.random.default_rng(seed).permutation(len(candles) - first - 1)
-    growth = candles.close[order] / candles.close[order - 1]
-    rescale = candles.close[first] * np.cumprod(growth, axis=0) / candles.close[order]
-    return replace(
-        candles[first + 1 :],
-        open=candles.open[order] * rescale,
-        high=candles.high[order] * rescale,
-        low=candles.low[order] * rescale,
-        close=candles.close[order] * rescale,
-        volume=candles.volume[order],
-        traded=candles.traded[order],
     )

@@ -11,7 +11,7 @@ from coinassay.search.driver import Progress
 from coinassay.workflows.controls import run_on
 
 CONFIG = Path(__file__).with_name("demo.toml")
-YEARS, COINS, RATIO = 4, 5, 4.0
+YEARS, COINS, RATIO = 6, 8, 3.0
 MARKETS = {
     "edge": (RATIO, f"a planted trend, whose annual information ratio is {RATIO:g}"),
     "noise": (0.0, "nothing but noise"),
