@@ -49,13 +49,17 @@ def compiled(*signatures: Any, **options: Any) -> Callable[[Callable[..., Any]],
 
 
 def _compiled_imports(module: str, found: set[str]) -> set[str]:
-    """The modules whose compiled functions this one imports, at any depth, and itself."""
+    """This module, and at any depth those whose compiled functions or named tuples it imports."""
     found.add(module)
     for value in list(vars(sys.modules[module]).values()):
         if type(value).__module__.startswith("numba") and hasattr(value, "__wrapped__"):
             source = value.__wrapped__.__module__
-            if source not in found:
-                _compiled_imports(source, found)
+        elif isinstance(value, type) and issubclass(value, tuple):
+            source = value.__module__
+        else:
+            continue
+        if source not in found:
+            _compiled_imports(source, found)
     return found
 
 

@@ -169,7 +169,7 @@ def follow(prices: Prices, rules: Rules, books: Books, tape: Tape, weights: np.n
                 held, weight = _value(prices, books, book, slot), weights[book, step, slot]
                 target = max(weight, -np.inf if rules.perpetual else 0.0) * equity
                 _order(prices, books, book, slot, held, held if np.isnan(weight) else target)
-        if not _pass_bars(prices, rules, books, tape, 1):
+        if not _pass_bars(prices, rules, books, tape, np.int64(1)):  # a literal would compile anew
             return False
     return True
 

@@ -35,7 +35,7 @@ def explore(algorithm: int, heads: np.ndarray, noise: np.ndarray, actions: np.nd
                 actions[row, at] = _tanh(mean + np.exp(log_std) * shift)
 
 
-@compiled(_nrt=False)
+@compiled(_nrt=False, inline="always")
 def decide(
     layers: Layers, squash: bool, inputs: np.ndarray, hidden: np.ndarray, actions: np.ndarray
 ) -> None:

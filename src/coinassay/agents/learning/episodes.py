@@ -213,10 +213,10 @@ def _restart_all(world: World) -> None:
         _restart(world, book)
 
 
-@compiled(_nrt=False)
+@compiled(_nrt=False, inline="always")  # so that `_roll` alone is optimised, and not both
 def _step(world: World, actions: np.ndarray, rows: np.ndarray) -> None:
     at, books, seen = world.columns, world.books, world.observations
-    _copy(seen, rows, 0)
+    _copy(seen, rows, np.int64(0))
     _copy(actions, rows, at.action)
     advance(world.prices, world.rules, books, world.tape, actions, world.rewards)
     for book in range(len(actions)):

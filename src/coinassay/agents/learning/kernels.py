@@ -35,8 +35,8 @@ from coinassay.compiling import compiled, inlined, prefetch
 Layers = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 CHUNK = 64  # rows that go through all the layers together, and stay in the first-level cache
-# As the `last` row of our own buffers, which have room for whole blocks: the check compiles away.
-PADDED = 2**63 - 1
+# As the `last` row wherever there is room for whole blocks: the costly check compiles away.
+PADDED = np.int64(2**63 - 1)
 BETAS = (0.9, 0.999)
 NEGLIGIBLE = np.float32(1e-30)
 
@@ -154,7 +154,9 @@ def forward(layers: Layers, inputs: np.ndarray, hidden: np.ndarray, out: np.ndar
         stop = min(start + CHUNK, len(inputs))
         at = start if len(inputs) <= hidden.shape[1] else 0
         lower, upper = hidden[0][at : at + stop - start], hidden[1][at : at + stop - start]
-        _layer(inputs[start:stop], stop - start - 1, first, lower)
+        rest = (stop - start) % BLOCK
+        _layer(inputs[start : stop - rest], PADDED, first, lower)
+        _layer(inputs[stop - rest : stop], rest - 1, first, lower[len(lower) - rest :])
         _layer(lower, PADDED, second, upper)
         for unit in range(len(offsets)):
             _dots(upper, heads, unit, offsets[unit], out[start:stop, unit])
@@ -182,16 +184,20 @@ def backward(
     """
     first, second, heads, _ = layers
     for panel in range(len(second)):
-        for unit in range(transposed.shape[1]):
-            for lane in range(LANES):
-                source = panel * LANES + lane
-                transposed[panel, unit, lane] = second[unit // LANES, source, unit % LANES]
+        for other in range(len(second)):
+            square, out = second[other][panel * LANES :], transposed[panel][other * LANES :]
+            for row in range(LANES):
+                for lane in range(LANES):
+                    out[row, lane] = square[lane, row]
     size, wanted = inputs.shape[1], input_slope.shape[1]
     for start in range(0, len(inputs), CHUNK):
         stop = min(start + CHUNK, len(inputs))
         lower, upper, at_heads = hidden[0][start:stop], hidden[1][start:stop], slope[start:stop]
         at_lower, at_upper = scratch[0][: stop - start], scratch[1][: stop - start]
-        _layer_slope(at_heads, stop - start - 1, heads, upper, at_upper)
+        whole = len(upper) - len(upper) % BLOCK
+        _layer_slope(at_heads[:whole], PADDED, heads, upper, at_upper)
+        last = len(upper) - whole - 1
+        _layer_slope(at_heads[whole:], last, heads, upper[whole:], at_upper[whole:])
         _layer_slope(at_upper, PADDED, transposed, lower, at_lower)
         for column in range(wanted):
             unit, out = size - wanted + column, input_slope[start:stop, column]

@@ -11,6 +11,8 @@ from coinassay.agents.learning.backend import Backend, Network
 from coinassay.agents.learning.lanes import LANES
 from coinassay.agents.settings import AgentSettings
 
+NORMALS_AT_ONCE = 10_240  # pairs
+
 
 class Columns(NamedTuple):
     """Where each part of a transition starts in its row. The observation comes first.
@@ -43,6 +45,7 @@ class Learner(ABC):
     ) -> None:
         self.settings, self.columns, self.backend, self.rng = settings, columns, backend, rng
         self.observed, self.actions = columns.action, columns.reward - columns.action
+        self._normals = np.empty(0, dtype=np.float32)
 
     @abstractmethod
     def exploration(self) -> np.ndarray | float:
@@ -58,13 +61,12 @@ class Learner(ABC):
         By Box and Muller's transform, which NumPy vectorises as it does not its own method.
         """
         count = math.prod(rows) * self.actions
-        radius, angle = pairs = self.rng.random((2, -(-count // 2)), dtype=np.float32)
-        radius = np.sqrt(-2 * np.log(1 - radius))
-        angle *= 2 * math.pi
-        np.cos(angle, out=pairs[0])
-        np.sin(angle, out=angle)
-        pairs *= radius
-        return pairs.ravel()[:count].reshape(*rows, self.actions)
+        if count > len(self._normals):
+            uniform = self.rng.random((2, max(count, NORMALS_AT_ONCE)), dtype=np.float32)
+            radius, angle = np.sqrt(-2 * np.log(1 - uniform[0])), 2 * math.pi * uniform[1]
+            self._normals = np.concatenate([radius * np.cos(angle), radius * np.sin(angle)])
+        drawn, self._normals = self._normals[:count], self._normals[count:]
+        return drawn.reshape(*rows, self.actions)
 
     def layer_shapes(self, inputs: int, outputs: int) -> list[tuple[int, int]]:
         """(outputs, inputs) for each layer of a network."""

@@ -71,8 +71,9 @@ class TwinCritics(Learner):
     ) -> None:
         """One step down `weight` times the sum of the critics' mean squared errors."""
         at = self.columns
-        future *= batch[:, at.alive, None]
-        targets = batch[:, at.reward, None] + self.settings.gamma * future
+        targets = (
+            batch[:, at.reward, None] + self.settings.gamma * future * batch[:, at.alive, None]
+        )
         for net in self.critics.networks:
             errors = net.forward(batch[:, : at.reward]) - targets
             net.backward(errors * (2 * weight / len(batch)))
