@@ -150,6 +150,16 @@ def test_a_rule_shows_its_shorts_funding_and_universe_but_no_fitting(rule, pages
     assert coins.Test.to_dict() == rule.summary.test_gains
 
 
+def test_a_liquidation_in_the_test_period_is_named(rule, tmp_path, monkeypatch):
+    monkeypatch.setattr("coinassay.report.page.svg", lambda figure: "")
+    copy, equity = shutil.copytree(rule.path, tmp_path / "run"), rule.backtest
+    equity.loc["2020-01-25":, "agent"] = 0.0
+    equity.to_parquet(copy / "backtest.parquet")
+    text = words(page(copy).html())
+    assert "liquidated on 2020-01-25, and lost everything" in text
+    assert not re.search(r"\b(nan|inf)\b", text)
+
+
 def test_a_single_trial_has_nothing_to_select(tmp_path):
     made = page(made_up_run(tmp_path, "search.trials=1", "search.seeds=0"))
     assert not {"logits", "scores_by_cost", "scores_by_setting"} & set(made.figures)

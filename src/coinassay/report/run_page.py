@@ -74,6 +74,7 @@ def run_page(run: Run) -> Page:
         "description": describe(manifest),
         "settings_text": settings_text(run),
         "whole": span(*manifest.period(range(manifest.train.start, manifest.test.stop))),
+        "judged": span(*manifest.period(range(manifest.validated.start, manifest.test.stop))),
         "trained": span(*manifest.period(manifest.train)),
         "validated": span(*manifest.period(manifest.validated)),
         "tested": span(*manifest.period(manifest.test)),
@@ -162,7 +163,9 @@ def _validation(page: Page, run: Run) -> pd.DataFrame:
 
 def _test(page: Page, run: Run) -> pd.DataFrame:
     returns, ledger, cash = returns_under_test(run), run.ledger, run.config.market.initial_cash
-    before = run.backtest.agent.shift(fill_value=cash)
+    equity = run.backtest.agent
+    before = equity.shift(fill_value=cash)
+    page.facts["ruined"] = next(iter(equity.index[equity <= 0]), None)
     # Release 0.1.0 stored only fees, and knew no funding.
     paid = {"Costs": ledger.get("costs", metrics.ratio(ledger.fees, before))}
     if run.config.market.perpetual:
