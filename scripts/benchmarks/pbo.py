@@ -58,7 +58,7 @@ def main():
             path = Path(folder) / "matrix.parquet"
             pd.DataFrame(matrix).add_prefix("trial_").to_parquet(path)
             commands = [command(path, blocks, source) for source in dict.fromkeys([None, against])]
-            cells += [f"{seconds:.2f} s" for seconds in best_seconds(commands, 3)]
+            cells += [f"{seconds:.2f} s" for seconds in best_seconds(commands, 5)]
         print(f"| {rows:,} | {trials:,} | {blocks} | {' | '.join(cells)} |", flush=True)
 
 

@@ -188,6 +188,8 @@ def _every_column(header: Header) -> range:
 
 def _parameter_rows(table: Table, values: np.ndarray) -> int:
     """How many rows at the top give each trial's parameters, as vectorbt saves its columns."""
+    if not values[0].any() or (values[0].round(3) != values[0]).any():
+        return 0  # as nearly always, and without a pass over the matrix
     later = np.abs(values[_LEVELS:])
     later = later[later > 0]
     if later.size < _LEVELS or (later % 1 == 0).mean() > 0.1:
