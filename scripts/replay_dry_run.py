@@ -15,7 +15,7 @@ from coinassay.data import read_funding
 from coinassay.runs import Run
 from tests.live.replay import Replay, backtest_fills
 
-POLLS = 20
+POLLS = 5
 
 if __name__ == "__main__":
     run = Run.open(sys.argv[1])

@@ -4,6 +4,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock
 
 import numpy as np
@@ -16,7 +17,7 @@ from coinassay.data import write_candles
 from coinassay.data.features import compute_features
 from coinassay.envs import Simulator, build_market
 from coinassay.errors import InputError, RejectedError
-from coinassay.live import Portfolio, dry_run, export, load_trader
+from coinassay.live import Portfolio, admit, dry_run, export, load_trader
 from coinassay.live.graph import observation_inputs, onnx_model
 from tests.flawed import walks
 from tests.live.replay import small_search
@@ -143,6 +144,19 @@ def test_a_committee_has_a_graph_for_each_member(candles, tmp_path):
     assert load_trader(out).agent.digest() == run.verdict.agent_hash
 
 
+def test_a_stock_policy_is_described_like_the_built_in_one(candles, tmp_path, monkeypatch):
+    write_candles(candles[:1500], tmp_path / "candles")
+    strategy = {"algorithm": "A2C", "steps": 40, "environments": 4}
+    settings = {"data": {"path": "candles"}, "strategy": strategy, "search": {"seeds": 0}}
+    run = run_here(parse_config(settings, ["cv.groups=3"], tmp_path), tmp_path / "run")
+    monkeypatch.setattr("coinassay.live.exporting.admit", partial(admit, allow_rejected=True))
+    out = export(run).path
+    size = len(json.loads((out / "specification.json").read_text())["observation"])
+    observations = np.random.default_rng(0).normal(size=(5, size)).astype(np.float32)
+    actions = act(str(out / "policy.onnx"), observations)
+    np.testing.assert_allclose(actions, run.agent.act(observations), atol=1e-5)
+
+
 def test_a_function_is_exported_with_its_code_and_no_graph(candles, tmp_path):
     code = tmp_path / "mine.py"
     code.write_text("def rising(candles):\n    return (candles['close'].diff(8) > 0) / 3\n")
@@ -196,13 +210,13 @@ def test_siblings_count_as_attempts_and_are_named(copied, coinassay):
 def test_enough_siblings_turn_an_acceptance_into_a_refusal(tmp_path):
     # The timing of one wave in noise: significant, but not by much.
     candles = walks(3000, 1)
-    wave = np.exp(0.012 * np.sin(np.arange(3001) * 2 * np.pi / 80))[:, None]
+    wave = np.exp(0.008 * np.sin(np.arange(3001) * 2 * np.pi / 80))[:, None]
     open_, close = candles.open * wave[:-1], candles.close * wave[1:]
     high, low = np.maximum(open_, close) * 1.001, np.minimum(open_, close) / 1.001
     write_candles(replace(candles, open=open_, high=high, low=low, close=close), tmp_path / "c")
     (tmp_path / "mine.py").write_text(
         "def timed(candles):\n"
-        "    hour = (candles['close'].index.dayofyear - 1) * 24 + candles['close'].index.hour\n"
+        "    hour = (candles['close'].index.day_of_year - 1) * 24 + candles['close'].index.hour\n"
         "    return candles['close'].mul(0).add((hour + 21) % 80 < 40, axis=0)\n"
     )
     settings = {"data": {"path": "c"}, "strategy": {"path": "mine.py", "function": "timed"}}

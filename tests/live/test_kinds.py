@@ -146,7 +146,8 @@ def test_without_a_start_a_trader_leads_any_portfolio_to_the_backtests_weights(k
     for bar in range(300, TEST_BARS, 32):
         now, stray = candles.times[TEST_ROW + bar], Portfolio(1e6, {"COIN3USDT": 2000})
         recent = candles[candles.times.searchsorted(trader.history_start(now)) :]
-        held = signed(trader.orders(recent, stray, now=now), candles.symbols) + [0, 0, 0, 2000, 0]
+        held = signed(trader.orders(recent, stray, now=now), candles.symbols)
+        held[3] += 2000
         close = candles.close[TEST_ROW + bar - 1]
         weights = held * close / (1e6 + 2000 * close[3])
         assert weights == pytest.approx(ledger.held[bar], abs=0.01)

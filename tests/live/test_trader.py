@@ -95,6 +95,8 @@ def test_stale_short_or_missing_candles_give_no_orders(trader, candles):
     ):
         with pytest.raises(StaleDataError, match=message):
             trader.orders(given, cash, now=time)
+    gappy.traded[-20, 1] = False  # a thin coin's candle may never come
+    assert "COIN1USDT" not in {order.symbol for order in trader.orders(gappy, cash, now=now)}
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def check(
         f"{coins:,} coin{'s' * (coins > 1)}, {len(candles):,} bars of "
         f"{timeframe_name(candles.bar)}, {time_name(candles.times[0])} to "
         f"{time_name(candles.times[-1])} UTC.\n"
-        "No sign of smoothing, different clocks or mixed quotes.\n"
+        "No sign of smoothed or filled-in prices, different clocks or mixed quotes.\n"
     )
     notes = quality.notes(candles)
     typer.echo("\n".join(f"- {note}" for note in notes) or "No gaps, flat runs or outliers.")

@@ -56,7 +56,7 @@ SYMPTOMS = {
 
 
 def refuse_untradable(candles: Candles) -> None:
-    """Raise `InputError` for candles that are smoothed, filled in, on different clocks and the like."""
+    """Raise `InputError` that names every flaw which `flaws` proves."""
     if found := flaws(candles):
         raise InputError("\n".join(["These candles are not prices one could trade.", *found]))
 
@@ -272,9 +272,9 @@ def _different_clocks(candles: Candles, moves: np.ndarray) -> Iterator[str]:
         ]
         yield (
             f"The coins are on different clocks: against {candles.symbols[clock]}, the same moves "
-            f"are stamped at another time in {some_of(coins)}, so one coin foretells another. Stamp "
-            "every bar with its open in UTC: import the files again with --timezone, or take all "
-            "the coins from one source."
+            f"are stamped at another time in {some_of(coins)}, so one coin foretells another. "
+            "Stamp every bar with its open in UTC: import the files again with --timezone, or take "
+            "all the coins from one source."
         )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict
 
-from coinassay.agents import Agent, Trained
+from coinassay.agents import Trained
 from coinassay.errors import InputError, RejectedError
 from coinassay.files import atomic_write
 from coinassay.live.desk import members
@@ -42,7 +42,7 @@ class Member(BaseModel):
 
     kind: str = "agent"
     graph: str | None = GRAPH
-    """The ONNX file. Only the built-in network has one."""
+    """The ONNX file. Only a network without memory has one."""
     observation: list[Input]
     features: dict[str, Any]
     market: dict[str, Any]
@@ -81,7 +81,7 @@ class Export:
 
 
 def export(run: Run | str | Path, out: str | Path | None = None) -> Export:
-    """Write a run's agent with its specification and verdict, and each built-in network as ONNX.
+    """Write a run's agent with its specification and verdict, and each network as ONNX.
 
     `out` is a new or empty folder, or an earlier export of the same agent; by default
     `export` in the run's folder, or in its newest refit's.
@@ -91,9 +91,8 @@ def export(run: Run | str | Path, out: str | Path | None = None) -> Export:
     admission = admit(run)
     agent = admission.agent
     folder = [run.path, *run.refits][-1] / "export" if out is None else Path(out).expanduser()
-    specification = _specification(run, admission, folder)
-    described = zip(specification.members or [specification], members(agent), strict=True)
-    graphs = {each.graph: onnx_model(member) for each, member in described if each.graph}  # type: ignore[arg-type]
+    models = [onnx_model(member) for member in members(agent)]
+    specification = _specification(run, admission, folder, models)
     _check_free(folder, agent.digest())
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".export.lock"):
@@ -101,8 +100,9 @@ def export(run: Run | str | Path, out: str | Path | None = None) -> Export:
         # The specification claims the folder, and the verdict marks it complete. Over an earlier
         # export each file is replaced by its like, so a kill at any point leaves that one whole.
         _write(folder / SPECIFICATION, specification)
-        for name, graph in graphs.items():
-            _write(folder / name, graph)
+        for member, model in zip(specification.members or [specification], models, strict=True):
+            if member.graph and model:
+                _write(folder / member.graph, model)
         agent.save(folder)
         _write(folder / VERDICT, admission.verdict)
     return Export(folder, admission.verdict, admission.siblings)
@@ -139,18 +139,20 @@ def load_trader(path: str | Path, add: Iterable[str] = ()) -> Trader:
     return Trader(widened(agent, add), specification.bar, specification.first_bar)
 
 
-def _specification(run: Run, admission: Admission, folder: Path) -> Specification:
+def _specification(
+    run: Run, admission: Admission, folder: Path, models: list[bytes | None]
+) -> Specification:
     agent, manifest, voters = admission.agent, run.manifest, []
     if agent.kind == "committee":
         voters = [
-            _member(member, f"members/{number:02}/{GRAPH}")
+            _member(member, f"members/{number:02}/{GRAPH}" if models[number] else None)
             for number, member in enumerate(members(agent))
         ]
     place = None
     with suppress(ValueError):  # on another drive
         place = Path(os.path.relpath(run.path.resolve(), folder.resolve())).as_posix()
     return Specification(
-        **dict(_member(agent, GRAPH)),
+        **dict(_member(agent, GRAPH if models[0] and not voters else None)),
         agent_hash=agent.digest(),
         symbols=agent.symbols,
         bar=manifest.bar,
@@ -165,11 +167,11 @@ def _specification(run: Run, admission: Admission, folder: Path) -> Specificatio
     )
 
 
-def _member(agent: Trained, graph: str) -> Member:
+def _member(agent: Trained, graph: str | None) -> Member:
     return Member(
         kind=agent.kind,
-        graph=graph if isinstance(agent, Agent) else None,
-        observation=observation_inputs(agent) if isinstance(agent, Agent) else [],
+        graph=graph,
+        observation=observation_inputs(agent) if graph else [],
         features=agent.recipe.features.model_dump(mode="json") if agent.recipe.fitted else {},
         market=agent.settings.model_dump(mode="json") | {"max_weight": weight_limit(agent)},
     )

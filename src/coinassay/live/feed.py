@@ -18,6 +18,7 @@ from coinassay.data.bars import Bars, as_time
 from coinassay.data.candles import COLUMNS
 from coinassay.data.funding import Payments, with_funding
 from coinassay.data.joining import join
+from coinassay.data.listings import previous
 from coinassay.data.naming import some_of, time_name
 from coinassay.data.series import read_series_by_coin
 from coinassay.errors import InputError
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 CANDLE_PATIENCE = timedelta(minutes=10)  # after that, a candle that one coin lacks is a gap
 FUNDING_PATIENCE = timedelta(hours=9)  # the next payment shows whether the interval has changed
+REGULAR_BARS = 50
 OUTAGE_BARS = 1000  # how far back the close before an outage is looked for
 
 logger = logging.getLogger(__name__)
@@ -57,7 +59,9 @@ def _awaited(candles: Candles, now: datetime) -> Iterator[tuple[int, str]]:
     """A late candle cannot be told from one that will never come, but for time or a later one."""
     waited = now - (candles.times + candles.bar)
     silent = ~np.logical_or.accumulate(candles.traded[::-1])[::-1]
-    stopped = silent & np.roll(candles.traded, 1, axis=0)
+    # Some exchanges leave out bars without trades, so a thin coin's are never waited for.
+    regular = pd.DataFrame(candles.traded).rolling(REGULAR_BARS, min_periods=1).min() > 0
+    stopped = silent & previous(regular.to_numpy(), False)
     lacking = {"candle": stopped & (waited < CANDLE_PATIENCE)[:, None]}
     if candles.funding is not None:
         lacking["funding"] = np.isnan(candles.funding) & (waited < FUNDING_PATIENCE)[:, None]

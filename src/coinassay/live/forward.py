@@ -199,15 +199,16 @@ class _Follower:
     def look(self, promise: Promise, end: datetime | None, once: bool) -> Standing:
         """Take every bar that has closed. Once the first look has worked, no error ends it."""
         self._closed = pd.Timestamp(self._exchange.closed_until(self._bar), tz="UTC")
-        last_look = once or bool(end and self._closed >= end)
+        last_look, next_bar = once or bool(end and self._closed >= end), self._account.next_bar
         try:
             waiting = self._catch_up(pd.Timestamp(min(self._closed, end or self._closed)))
-            self._retry = RETRY
         except CoinassayError as error:
             if self._told is None and (last_look or not isinstance(error, UnreachableError)):
                 raise
-            # An exchange may ban an address that keeps asking.
-            waiting, self._retry = str(error), min(2 * self._retry, LONGEST_RETRY)
+            waiting = str(error)
+        # An exchange may ban an address that keeps asking.
+        stuck = self._told and self._told.waiting and self._account.next_bar == next_bar
+        self._retry = min(2 * self._retry, LONGEST_RETRY) if stuck else RETRY
         self.finished = last_look or self._account.liquidated
         return self._account.standing(promise, waiting)
 

@@ -1,10 +1,11 @@
-"""The built-in network as an ONNX graph, and what another program needs to feed it."""
+"""A network as an ONNX graph, and what another program needs to feed it."""
 
 import numpy as np
 from pydantic import BaseModel
 
 from coinassay.agents import Agent, Trained
 from coinassay.agents.agent import LAYERS
+from coinassay.envs import Planner
 from coinassay.envs.observation import FEATURE_LIMIT, cash_input, position_inputs
 from coinassay.errors import CoinassayError
 
@@ -28,7 +29,7 @@ def weight_limit(agent: Trained) -> float:
     return agent.settings.weight_limit(min(coins, agent.recipe.universe.top or coins))
 
 
-def observation_inputs(agent: Agent) -> list[Input]:
+def observation_inputs(agent: Trained) -> list[Input]:
     """The layout of `coinassay.envs.observation`, with the frozen scaler filled in."""
     scaler, symbols = agent.scaler, agent.symbols
     inputs = [Input(feature=cash_input(agent.settings))]
@@ -55,12 +56,16 @@ def observation_inputs(agent: Agent) -> list[Input]:
     return inputs
 
 
-def onnx_model(agent: Agent) -> bytes:
-    """`Agent.act` as a serialised model, for any number of portfolios at once."""
+def onnx_model(agent: Trained) -> bytes | None:
+    """`act` as a serialised model, for any number of portfolios; None for what has no such form."""
+    if isinstance(agent, Planner):
+        return None
     try:
         from onnx import TensorProto, checker, helper, numpy_helper
     except ImportError:
         raise CoinassayError("Exporting needs the export extra: pip install onnx") from None
+    if not isinstance(agent, Agent):
+        return agent.onnx(INPUT, OUTPUT, OPSET)  # type: ignore[attr-defined]
 
     settings, coins = agent.recipe.agent, len(agent.symbols)
     size = width = agent.weights[f"{LAYERS[0]}.weight"].shape[1]
