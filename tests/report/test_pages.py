@@ -152,9 +152,10 @@ def test_a_rule_shows_its_shorts_funding_and_universe_but_no_fitting(rule, pages
 
 def test_a_liquidation_in_the_test_period_is_named(rule, tmp_path, monkeypatch):
     monkeypatch.setattr("coinassay.report.page.svg", lambda figure: "")
-    copy, equity = shutil.copytree(rule.path, tmp_path / "run"), rule.backtest
-    equity.loc["2020-01-25":, "agent"] = 0.0
+    copy, equity, ledger = shutil.copytree(rule.path, tmp_path / "run"), rule.backtest, rule.ledger
+    equity.loc["2020-01-25":, "agent"] = ledger.loc["2020-01-25":] = 0.0
     equity.to_parquet(copy / "backtest.parquet")
+    ledger.to_parquet(copy / "ledger.parquet")
     text = words(page(copy).html())
     assert "liquidated on 2020-01-25, and lost everything" in text
     assert not re.search(r"\b(nan|inf)\b", text)
