@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from arch.bootstrap import SPA, StepM
 from scipy.signal import lfilter
-from scipy.stats import norm, ttest_1samp
+from scipy.stats import norm, poisson, ttest_1samp
 
 from coinassay.errors import InputError
 from coinassay.pbo import bootstrap_test
@@ -84,3 +84,11 @@ def test_trades_that_cancel_within_a_batch_leave_their_risk():
     returns[::10], returns[1::10] = 0.05, -0.049
     returns[2] = 0.001
     assert mean_test(returns).t < 0.1
+
+
+def test_one_bad_stretch_does_not_hide_a_large_edge():
+    # A single crash where steady gains would pay for 12: Poisson's chance of that is tiny.
+    returns = np.full(900, 12 / 900)
+    returns[450] -= 1
+    score = mean_test(returns, cross_trained=True).t * 2**0.5
+    assert score == pytest.approx(norm.isf(poisson.cdf(0, 12) + poisson.pmf(1, 12) / 2), abs=0.15)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from math import sqrt
+from math import log1p, sqrt
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
@@ -60,14 +60,23 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
     # A few trades can cancel within their batches by chance, and leave almost no variance.
     error = max(error, 0.8 * float(returns.std()) / sqrt(len(returns)))
     t = mean / error
-    # Small steady gains with rare large losses overstate t. Hall's (1992) transformation takes
-    # that out. A lucky sample has too few of the losses, and so shows too little of the skew.
-    # Skew to the right earns no credit.
-    skew = 1.5 * min(0.0, float(np.sum(sums**3) / squares**1.5))
-    if t > 0:
-        t = max(0.0, min(t, t + skew * t**2 / 3 + skew**2 * t**3 / 27 + skew / 6))
+    skew = float(np.sum(sums**3) / squares**1.5)
+    if t > 0 and skew < -1e-4:  # skew to the right earns no credit
+        # A lucky sample lacks some of its losses, and so of its skew. Under cross-training the
+        # allowance for that has room for this too.
+        t = _without_skew(t, -skew * (1 if cross_trained else 1.5))
     allowance = CROSS_TRAINING if cross_trained else 1.0
     return MeanTest(mean, error * allowance, t / allowance, batches - 1)
+
+
+def _without_skew(t: float, skew: float) -> float:
+    """The normal score of a t that steady gains with rare large losses have overstated.
+
+    It is the signed root of the likelihood ratio for 1 / skew² Poisson losses. That agrees with
+    Hall's (1992) transformation for a small t, but has no plateau that a large one cannot pass.
+    """
+    excess = skew * t
+    return max(0.0, sqrt(2 * (excess - log1p(excess))) / skew - skew / 6)
 
 
 def run_level(significance: float, cross_trained: bool, runs: int, extensions: int) -> float:
