@@ -29,7 +29,10 @@ def trend(candles, window):  # a trade secret
 def trading(tmp_path_factory):
     """A CPCV run that trades, whose coins and features are then given awkward names."""
     folder = tmp_path_factory.mktemp("private")
-    run = run_here(small_config(folder, candles=small_candles(coins=4)), folder / "run")
+    worthwhile = ("agent.steps=8000", "market.fee=0.0001")  # or it learns to stay in cash
+    run = run_here(
+        small_config(folder, *worthwhile, candles=small_candles(coins=4)), folder / "run"
+    )
     coins = dict(zip(run.manifest.symbols, NAMES, strict=True))
     features = dict(zip(run.correlations, NAMES, strict=False))
     tables = {
