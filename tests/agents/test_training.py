@@ -15,6 +15,7 @@ from coinassay.errors import DivergedError, InputError
 from tests.markets import from_candles, generated
 
 ALGORITHMS = ["ppo", "td3", "sac"]
+WIDTHS = {"ppo": 16, "td3": 21, "sac": 100}  # the last two fill no whole vector
 TRAIN, TEST = range(300, 2000), range(2000, 3000)
 FREE = MarketSettings(no_trade_band=0, fee=0, liquidity="unlimited")  # so that a short fit trades
 
@@ -74,7 +75,7 @@ def test_a_seed_reproduces_and_a_stored_agent_acts_the_same(algorithm, network, 
 @pytest.mark.parametrize("network", ["shared", "joint"])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_an_agent_acts_by_its_weights_in_a_batch_of_any_size(algorithm, network, market):
-    agent = quick(market, algorithm=algorithm, network=network, width=21)
+    agent = quick(market, algorithm=algorithm, network=network, width=WIDTHS[algorithm])
     size = Simulator(market, agent.settings, agent.scaler, 1).observation_size
     observations = 3 * np.random.default_rng(0).normal(size=(75, size))
     values = observations[:, 1:].reshape(75 * 3, -1) if network == "shared" else observations

@@ -213,7 +213,7 @@ def _restart_all(world: World) -> None:
         _restart(world, book)
 
 
-@compiled(_nrt=False, inline="always")  # so that `_roll` alone is optimised, and not both
+@compiled(_nrt=False)
 def _step(world: World, actions: np.ndarray, rows: np.ndarray) -> None:
     at, books, seen = world.columns, world.books, world.observations
     _copy(seen, rows, np.int64(0))

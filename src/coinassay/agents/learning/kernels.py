@@ -77,6 +77,22 @@ def _layer(values: np.ndarray, last: int, weights: np.ndarray, out: np.ndarray) 
 
 
 @inlined
+def _single_row(values: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """`_layer` for one row, as in a joint backtest: the same sums, in a block of panels."""
+    sums, last = registers(), len(weights) - 1
+    for panel in range(0, len(weights), BLOCK):
+        for at in range(BLOCK):
+            sums[at] = load(weights[min(panel + at, last)], values.shape[1], 0)
+        for inner in range(values.shape[1]):
+            value = spread(values, 0, inner)
+            for at in range(BLOCK):
+                vector = load(weights[np.uint64(min(panel + at, last))], inner, 0)
+                sums[at] = multiply_add(value, vector, sums[at])
+        for at in range(BLOCK):
+            store(out, 0, min(panel + at, last) * LANES, gated(sums[at], sums[at]))
+
+
+@inlined
 def _layer_slope(
     slope: np.ndarray, last: int, weights: np.ndarray, gate: np.ndarray, out: np.ndarray
 ) -> None:
@@ -157,7 +173,11 @@ def forward(layers: Layers, inputs: np.ndarray, hidden: np.ndarray, out: np.ndar
         rest = (stop - start) % BLOCK
         _layer(inputs[start : stop - rest], PADDED, first, lower)
         _layer(inputs[stop - rest : stop], rest - 1, first, lower[len(lower) - rest :])
-        _layer(lower, PADDED, second, upper)
+        if len(lower) <= BLOCK // 4:
+            for row in range(len(lower)):
+                _single_row(lower[row:], second, upper[row:])
+        else:
+            _layer(lower, PADDED, second, upper)
         for unit in range(len(offsets)):
             _dots(upper, heads, unit, offsets[unit], out[start:stop, unit])
 
