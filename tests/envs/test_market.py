@@ -67,8 +67,14 @@ def test_a_price_that_resumes_far_away_is_another_coin(closes):
     assert ledger.equity == pytest.approx([100, 100, 90, 90, 99])
 
 
-def test_a_crash_within_a_bar_is_a_loss():
-    ledger = trade(candles_by_hand([10, 10, 0.01], open=[10, 10, 10]), [1])
+def test_two_coins_merged_into_one_are_no_gain():
+    ledger = trade(candles_by_hand([10, 10, 21], open=[10, 10, 20]), [1])
+    assert ledger.equity[-1] == pytest.approx(90)
+
+
+@pytest.mark.parametrize("opens", [[10, 10, 10], None])
+def test_a_crash_within_a_bar_is_a_loss(opens):
+    ledger = trade(candles_by_hand([10, 10, 0.01], open=opens), [1])
     assert ledger.equity[-1] == pytest.approx(0.1)
 
 

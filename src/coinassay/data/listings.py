@@ -4,7 +4,9 @@ import numpy as np
 
 from coinassay.data.candles import Candles
 
-BREAK = 3.0  # a price that resumes this many times higher or lower belongs to another coin
+# A price that jumps this many times higher or lower belongs to another coin.
+OPEN_BREAK = 1.8  # from a close to the next open
+HALT_BREAK = 3.0  # across a halt, to the first close after it
 IMPOSSIBLE_RISE = 50.0  # within one bar; a fall of any size can be real
 
 
@@ -29,9 +31,11 @@ def first_bars(candles: Candles) -> np.ndarray:
     trading = trades(candles)
     seen = np.logical_or.accumulate(trading)
     before = previous(candles.close, np.nan)
-    # After a halt the open may only repeat the last close.
-    jump = np.where(previous(trading, False), candles.open, candles.close) / before
-    breaks = (jump > BREAK) | (jump < 1 / BREAK) | (candles.close > IMPOSSIBLE_RISE * before)
+    gap, move = candles.open / before, candles.close / before
+    # An open may only repeat the last close, and a bar of one price may be a close alone.
+    breaks = (np.maximum(gap, 1 / gap) > OPEN_BREAK) & (candles.high > candles.low)
+    breaks |= (np.maximum(move, 1 / move) > HALT_BREAK) & ~previous(trading, False)
+    breaks |= move > IMPOSSIBLE_RISE
     return trading & (breaks | ~previous(seen, False))
 
 

@@ -43,18 +43,17 @@ def next_steps(run: Run) -> list[Step]:
     interval = 4 * config.recipe(run.summary.values).market.decision_bars
     slower = again("Trade less often, to pay less.", "slower", *fixed(HORIZON, interval))
     smaller = f"market.initial_cash={verdict.capacity or config.market.initial_cash / 100:.1g}"
-    coin = quoted(run.manifest.symbols[0])
     more_data = Step(
-        "Fetch more years, and more coins, and run on those.",
-        f"coinassay data fetch {coin} --timeframe 1h --start 2018-01-01 --out more-candles",
+        "Add years and coins. This fetches every pair that Binance has had, dead ones too.",
+        "coinassay data fetch --all USDT --timeframe 1d --start 2017-08-01 --out whole-market",
     )
     check = Step(
         "Look for a flaw in the candles.", f"coinassay data check {quoted(config.data.path)}"
     )
     inspect = Step("See how it traded in the test period.", f"coinassay backtest {here}")
     return {
-        "never_traded": [controls, slower] if config.strategy is None else [inspect, controls],
-        "too_little_data": [more_data, controls],
+        "never_traded": [controls, slower] if run.manifest.fitted else [controls],
+        "too_little_data": [controls] if run.config.universe.top else [more_data, controls],
         "costs": [slower, controls],
         "impact": [again("Trade with less capital.", "smaller", smaller)],
         "fast_edge": [check, slower],
