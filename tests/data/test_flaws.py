@@ -7,6 +7,7 @@ import pytest
 from coinassay.data import load_candles
 from coinassay.data.flaws import flaws, refuse_untradable
 from coinassay.data.generated import EDGES, NO_EDGE, generate_market
+from coinassay.data.planting import flip_signs
 from coinassay.errors import InputError
 from tests.flawed import (
     PRICES,
@@ -147,3 +148,8 @@ def test_real_candles_are_refused_once_spoilt(shared_data):
     assert "Heikin-Ashi" in flaws(resampled(rounded(heikin_ashi(real), 0.01), 12))[0]
     assert "moving average" in flaws(averaged(real, 3))[0]
     assert "(2h late)" in flaws(stamped_late(real, 24))[0]
+
+
+def test_real_candles_with_their_signs_flipped_are_not_refused(shared_data):
+    candles = load_candles(shared_data / "binance-1h-2018-2026", ["BNBUSDT", "XTZUSDT", "BCHUSDT"])
+    assert not any(flaws(flip_signs(candles, seed)) for seed in range(10))

@@ -132,10 +132,10 @@ def test_the_demo_prints_a_summary_for_each_market(tmp_path, monkeypatch):
     for name in ("socket.socket.connect", "socket.getaddrinfo"):
         monkeypatch.setattr(name, lambda *_: pytest.fail("The demo used the network."))
     result = invoke("demo", "--out", tmp_path / "[bold]demo")
-    for label in ("PBO ", "Winner ", "Seeds ", "Test "):
+    for label in ("Validation ", "Winner ", "Seeds ", "Test "):
         assert result.stdout.count(f"\n{label}") == 2
     assert result.stdout.count("[bold]demo") >= 2
-    assert result.stderr.count("11 fits: 2 trials × 3 splits") == 2
+    assert result.stderr.count("2 trials × 3 splits") == 2
 
 
 def test_importing_the_package_uses_no_network():

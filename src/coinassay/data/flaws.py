@@ -187,12 +187,12 @@ def _averaged(prices: _Prices) -> int | None:
 def _straight(prices: _Prices) -> int | None:
     """Steps that repeat the one before: in one long run, or scattered but far too often."""
     step = prices.close - prices.last_close
-    size, bend = np.abs(step[1:]), np.abs(np.diff(step))
+    size, bend, turn = np.abs(step[1:]), np.abs(np.diff(step)), np.abs(step[1:] + step[:-1])
     if not (bend > 1e-9 * prices.close[1:]).any():
         return None  # a made-up ramp, with no prices to interpolate between
     # In real prices an exact reversal is at least as common as an exact repeat.
     repeats = np.flatnonzero(bend < 1e-4 * size)
-    reversals = np.count_nonzero(np.abs(step[1:] + step[:-1]) < 1e-4 * size)
+    reversals = np.count_nonzero(turn < 1e-4 * size)
     if len(repeats) - 3 * reversals > PROOF * np.sqrt(len(repeats) + reversals):
         return int(repeats[0])
     edges = np.flatnonzero(np.diff(bend < 0.4 * size, prepend=False, append=False))
@@ -208,7 +208,9 @@ def _straight(prices: _Prices) -> int | None:
         steady = size[run][bend[run] <= 1.5 * tick]
         # The odds against each step landing within a tick of the last; half a bit for its sign.
         bits = np.log2(np.maximum(steady / np.maximum(off_line, tick), 1)) + 0.5
-        if bits.sum() >= PROOF_BITS:
+        # Converted or rescaled prices hide their tick, but it still shows in steps that reverse.
+        usual = np.mean(turn[nearby] < 0.01 * size[nearby])
+        if np.minimum(bits, -np.log2(max(usual, 2.0**-PROOF_BITS))).sum() >= PROOF_BITS:
             return int(start)
     return None
 
