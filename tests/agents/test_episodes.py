@@ -134,7 +134,7 @@ def test_a_compiled_rollout_is_the_steps_of_an_exploring_actor(algorithm):
         Episodes(market, [range(1, 90)], Recipe(agent=agent), telling(3)) for _ in range(2)
     )
     at, table = rolled.columns, rolled.table(12)
-    learner = algorithm(agent, at, NumbaBackend(), np.random.default_rng(0))
+    learner = algorithm(agent, at, NumbaBackend(), np.random.default_rng(0), 12 * 9)
     for rows, noise in zip(table, collect(rolled, learner, table), strict=True):
         heads = learner.actor(stepped.observations)
         expected = {

@@ -3,6 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
+import scipy.stats
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.logger import Logger
@@ -73,7 +74,7 @@ def stock_model(algorithm, rollout, at, log_std=None, **options):
 
 def our_learner(algorithm, at, backend, **options):
     settings = AgentSettings(width=WIDTH, gamma=GAMMA, batch_size=ROWS, **options)
-    return algorithm(settings, at, backend, np.random.default_rng(1))
+    return algorithm(settings, at, backend, np.random.default_rng(1), 10 * ROWS)
 
 
 class Twins:
@@ -181,6 +182,26 @@ def test_sac_matches_stock(backend, at, monkeypatch):
     twins.assert_same_progress()
     log_temperature = ours.log_temperature.free
     np.testing.assert_allclose(log_temperature, stock.log_ent_coef.data, atol=1e-5)
+
+
+def test_the_noise_is_standard_normal_and_never_reused():
+    ours = our_learner(TD3, Columns.of(19, 3), NumbaBackend())
+    noise = np.concatenate([ours.normal(rows).ravel() for rows in (7, 5000, 30_000, 5000)])
+    assert scipy.stats.kstest(noise, "norm").pvalue > 0.01
+    assert len(np.unique(noise)) > 0.99 * len(noise)
+
+
+def test_an_epoch_sees_every_transition_once_in_an_even_order(monkeypatch):
+    at, batches = Columns.of(6, 1), []
+    ours, rollout = our_learner(PPO, at, NumbaBackend(), epochs=300), made_up_rollout(at)
+    ours.settings = ours.settings.model_copy(update={"batch_size": 50})
+    rollout[..., 0] = np.arange(ROWS).reshape(STEPS, BOOKS)
+    monkeypatch.setattr(ours, "update", lambda batch, _: batches.append(batch[:, 0].copy()))
+    ours.learn(rollout, ours.normal(STEPS, BOOKS), RATE)
+    orders = np.concatenate(batches).reshape(300, ROWS)
+    assert [len(batch) for batch in batches[:4]] == [50, 25, 50, 25]
+    assert (np.sort(orders) == np.arange(ROWS)).all()
+    assert orders.mean(axis=0) == pytest.approx(np.full(ROWS, 37), abs=5)  # four standard errors
 
 
 def test_bfloat16_moves_the_weights_the_same_way():

@@ -40,8 +40,8 @@ def fit_agent(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int
     rollouts = -(-transitions // size)
     curve, rewards = [], []
     with backend.running():
-        rng = np.random.default_rng(learner_seed)
-        learner = LEARNERS[settings.algorithm](settings, episodes.columns, backend, rng)
+        algorithm, rng = LEARNERS[settings.algorithm], np.random.default_rng(learner_seed)
+        learner = algorithm(settings, episodes.columns, backend, rng, transitions)
         for done in range(1, rollouts + 1):
             noise = collect(episodes, learner, table)
             rewards.append(float(table[:, :, episodes.columns.reward].sum()) / size)

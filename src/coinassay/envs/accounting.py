@@ -15,6 +15,7 @@ from coinassay.errors import DivergedError
 TINY = 1e-300  # stands in for a divisor of 0 where the dividend is 0 too
 ROUNDING = 1e-12
 WORST_FILL = 0.9  # however large an order, its price is no worse than this share off the open
+BARS_AHEAD = 8
 RUIN = 0.01  # a log reward counts any deeper fall as a fall to this share
 
 # These allocate nothing, so they need no reference counts.
@@ -238,9 +239,8 @@ def _pass_bars(prices: Prices, rules: Rules, books: Books, tape: Tape, bars: int
     for book in range(len(books.cash)):
         first = books.row[book] + 1
         last = min(first + bars - 1, books.last_row[book])
-        calm = not (recording or rules.risk_rule) and _is_calm(
-            prices, books, book, last + 1 - first
-        )
+        watched = recording or rules.risk_rule
+        calm = not watched and _is_calm(prices, books, book, last + 1 - first)
         for row in range(first, last + 1):
             if row == first and tape.targets.shape[1]:
                 _record_orders(prices, rules, books, tape, book)
@@ -435,6 +435,11 @@ def _book(
 def _margin(prices: Prices, rules: Rules, books: Books, tape: Tape, book: int, row: int) -> None:
     """Pay the bar's funding, or liquidate if all positions at their worst breach the margin."""
     slots, surplus = books.coins.shape[1], books.cash[book]
+    if slots == 1:  # it walks down a column, a cache line a bar
+        ahead, coin = row + BARS_AHEAD, books.coins[book, 0]
+        prefetch(prices.low if books.holdings[book, 0] > 0 else prices.high, ahead, coin)
+        prefetch(prices.close, ahead, coin)
+        prefetch(prices.funding, ahead, coin)
     for slot in range(slots):
         if books.holdings[book, slot]:
             value = books.holdings[book, slot] * _worst(prices, books, book, slot, row)

@@ -136,7 +136,10 @@ class Episodes:
 
     def step(self, actions: np.ndarray, rows: np.ndarray) -> None:
         """Take (count, actions) float32 actions, and write the transitions into `rows`."""
-        if (actions.shape, rows.shape) != (self._world.rewards.shape, self.table(1).shape[1:]):
+        if (actions.shape, rows.shape) != (
+            self._world.rewards.shape,
+            (self.count, self.columns.size),
+        ):
             raise InputError(f"Give {self._world.rewards.shape} actions, not {actions.shape}.")
         _step(self._ready(1), np.ascontiguousarray(actions, dtype=np.float32), rows)
 

@@ -41,9 +41,15 @@ class Learner(ABC):
     actor: Network
 
     def __init__(
-        self, settings: AgentSettings, columns: Columns, backend: Backend, rng: np.random.Generator
+        self,
+        settings: AgentSettings,
+        columns: Columns,
+        backend: Backend,
+        rng: np.random.Generator,
+        transitions: int,
     ) -> None:
         self.settings, self.columns, self.backend, self.rng = settings, columns, backend, rng
+        self.transitions = transitions  # in the whole fit
         self.observed, self.actions = columns.action, columns.reward - columns.action
         self._normals = np.empty(0, dtype=np.float32)
 

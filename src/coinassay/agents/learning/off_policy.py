@@ -46,16 +46,16 @@ class TwinCritics(Learner):
     def learn(self, rollout: np.ndarray, noise: np.ndarray, rate: float) -> None:
         settings = self.settings
         rows = rollout.reshape(-1, self.columns.size)
-        if not self._added:  # a ring of whole rollouts; unused pages cost nothing
-            capacity = -(-MAX_REPLAY // len(rows)) * len(rows)
+        if not self._added:  # a ring of whole rollouts
+            capacity = -(-min(self.transitions, MAX_REPLAY) // len(rows)) * len(rows)
             self._replay = np.empty((capacity, rows.shape[1]), dtype=np.float32)
         start = self._added % len(self._replay)
         self._replay[start : start + len(rows)] = rows
         self._added += len(rows)
         held, ratio = min(self._added, len(self._replay)), settings.replay_ratio
         samples = held if isinstance(ratio, str) else ratio * len(rows)
-        shape = max(1, round(samples / settings.batch_size)), settings.batch_size
-        for chosen in self.rng.integers(held, size=shape):
+        for _ in range(max(1, round(samples / settings.batch_size))):
+            chosen = (self.rng.random(settings.batch_size) * held).astype(np.int64)
             gather(self._replay, chosen, self._batch)
             self.update(self._batch, rate)
 

@@ -166,7 +166,8 @@ def _slopes(
     for at in range(len(log_std)):
         inverse_std, summed = np.exp(-log_std[at]), single(0)
         for row in range(size):
-            drawn = noise[row, at]
-            summed += ratios[row] * (drawn * drawn - single(1))
-            noise[row, at] = ratios[row] * drawn * inverse_std
+            summed += ratios[row] * (noise[row, at] * noise[row, at] - single(1))
+        # Apart, since a loop that stores is vectorised or not by where its arrays happen to lie.
+        for row in range(size):
+            noise[row, at] *= ratios[row] * inverse_std
         at_log_std[at] = summed
