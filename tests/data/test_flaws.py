@@ -140,7 +140,9 @@ def test_no_real_set_is_refused(shared_data):
     paths = [*stores, *shared_data.glob("formats/*/*")]
     assert len(paths) >= 22
     for path in paths:
-        assert flaws(load_candles(path, ["BTCUSD"] if "marketcap" in path.name else None)) == [], path
+        assert flaws(load_candles(path, ["BTCUSD"] if "marketcap" in path.name else None)) == [], (
+            path
+        )
 
 
 def test_real_candles_are_refused_once_spoilt(shared_data):

@@ -101,7 +101,10 @@ def print_run(run: "Run") -> None:
         _row("Winner", f"{summary.winner} of {summary.attempts}{diverged}: {values}")
     if summary.members > 1:
         fits = "the trials" if summary.route == "committee" else "the winner's seeds"
-        _row("Ships" if verdict.accepted else "Tested", f"a committee of {summary.members} fits: {fits}")
+        _row(
+            "Ships" if verdict.accepted else "Tested",
+            f"a committee of {summary.members} fits: {fits}",
+        )
     paths = " on a typical path" * (len(run.manifest.splits) > 1)
     _row("Validation", f"{summary.validation_return:+,.1%}{paths}; {summary.validation}")
     if summary.seed_noise and summary.validation.exposure:

@@ -87,7 +87,7 @@ class SearchSettings(Settings):
 
 def dotted(space: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """A space by whole names, whether its TOML keys were quoted or nested."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in space.items():
         if isinstance(value, Mapping) and not value.keys() & Interval.model_fields.keys():
             flat |= dotted(value, f"{prefix}{key}.")

@@ -129,7 +129,7 @@ def _ledgers(simulator: Simulator, market: Market, episodes: Sequence[range]) ->
     books, tape = simulator.books, simulator.tape
     ledgers = []
     for book, rows in enumerate(episodes):
-        totals, *by_coin = (record[book, : len(rows)] for record in tape[1:])
+        totals, holdings, fills, paid, targets = (record[book, : len(rows)] for record in tape[1:])
         after_liquidation = totals[books.row[book] + 1 - rows.start :]
         after_liquidation["cash"] = after_liquidation["equity"] = books.cash[book]
         ledgers.append(
@@ -138,7 +138,7 @@ def _ledgers(simulator: Simulator, market: Market, episodes: Sequence[range]) ->
                 rows,
                 simulator.settings.initial_cash,
                 totals,
-                *by_coin,  # type: ignore[misc]
+                *(holdings, fills, paid, targets),
                 skipped_orders=int(books.skipped_orders[book]),
                 liquidated=bool(books.liquidated[book]),
             )

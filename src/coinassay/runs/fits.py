@@ -78,7 +78,8 @@ class Fit:
             return np.concatenate([getattr(ledger, name) for ledger in ledgers])
 
         def mean(name: str) -> list[float]:
-            return (sum(getattr(ledger, name).sum(axis=0) for ledger in ledgers) / bars).tolist()
+            sums = [getattr(ledger, name).sum(axis=0) for ledger in ledgers]
+            return (np.sum(sums, axis=0) / bars).tolist()
 
         passive, late = joined("passive"), np.concatenate(late_returns)
         bars = len(passive)
