@@ -202,8 +202,8 @@ def pool(
 ) -> Evidence:
     """Several named searches as one, since trying again is not free.
 
-    They share the chance of a false acceptance equally, and only one can be accepted. The matrices
-    join the searches that share its splits, as columns named "search/trial".
+    Each further one lowers the chance of error that any may spend, and only one can be accepted.
+    The matrices join the searches that share its splits, as columns named "search/trial".
 
     Parameters
     ----------

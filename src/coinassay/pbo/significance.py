@@ -82,11 +82,11 @@ def _without_skew(t: float, skew: float) -> float:
 def run_level(significance: float, cross_trained: bool, runs: int, extensions: int) -> float:
     """The chance of a false acceptance that one verdict on one run may spend.
 
-    Runs share it equally. A run's k-th verdict gets 1/k² of its first's, as one could stop at the
-    first acceptance.
+    The k-th look at the same data, by another run or an extension, gets 1/k² of the first's, as
+    one could stop at the first acceptance.
     """
     first = FIRST_CROSS_TRAINED_VERDICT if cross_trained else FIRST_VERDICT
-    return first * significance / (runs * (1 + extensions) ** 2)
+    return first * significance / (runs + extensions) ** 2
 
 
 @dataclass(frozen=True)

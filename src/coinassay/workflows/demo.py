@@ -1,10 +1,11 @@
 """`coinassay demo`: the whole pipeline, offline, on a market with an edge and on one without."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from coinassay.config import load_config
-from coinassay.data.generated import lifelike_candles
+from coinassay.data.generated import DAY_DOLLARS, lifelike_candles
 from coinassay.data.planting import flip_signs, plant_edge
 from coinassay.runs import Run
 from coinassay.search.driver import Progress
@@ -12,6 +13,7 @@ from coinassay.workflows.controls import run_on
 
 CONFIG = Path(__file__).with_name("demo.toml")
 YEARS, COINS, RATIO = 6, 8, 3.0
+TRADED_A_DAY = 3e8  # dollars, as in a large coin
 MARKETS = {
     "edge": (RATIO, f"a planted trend, whose annual information ratio is {RATIO:g}"),
     "noise": (0.0, "nothing but noise"),
@@ -30,6 +32,7 @@ def demo(
     """Generate each market in `out`/NAME/candles and run it in `out`/NAME/run; the runs by name."""
     config, runs = load_config(CONFIG, [f"seed={seed}"]), {}
     hourly = lifelike_candles(years=YEARS, coins=COINS, seed=seed)
+    hourly = replace(hourly, volume=hourly.volume * TRADED_A_DAY / DAY_DOLLARS)
     for name, (ratio, description) in MARKETS.items():
         logger.info("A generated market with %s.", description)
         if ratio:
