@@ -62,8 +62,10 @@ class Code(Settings):
         module = module or self.main
         top = module.partition(".")[0]
         if not module:
+            package, _, last = name.rpartition(".")
             raise InputError(
-                f"Give the `path` of the file that defines {name}, or 'module:{name}'."
+                f"Give the `path` of the file that defines {last}, or write "
+                f"'{package or 'module'}:{last}'."
             )
         if self._holds(top):
             home = self._module(module)

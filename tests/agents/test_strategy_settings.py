@@ -115,3 +115,8 @@ def test_a_mistake_is_refused_before_training(mine, section, message):
 def test_a_bad_section_is_refused(section, message):
     with pytest.raises(ValueError, match=message):
         StrategySettings.model_validate(section)
+
+
+def test_a_dotted_name_is_shown_with_its_colon():
+    with pytest.raises(InputError, match=r"write 'sklearn\.linear_model:Ridge'"):
+        StrategySettings(estimator="sklearn.linear_model.Ridge").check()

@@ -106,7 +106,7 @@ def test_an_interval_takes_the_type_of_its_setting(load):
         ("search.space.gamma=[0.9,1.5]", "Cannot try gamma = 1.5"),
         ("search.space.width={low=8,high=1000000}", "Cannot try width = 1000000"),
         ("search.space.gamma={low=0.9,high=0.5}", "must be below high"),
-        ("search.space.gamma=0.9", "search.space.gamma = 0.9: Input should be a valid list"),
+        ("search.space.gamma=0.9", "search.space.gamma = 0.9: Give a list"),
         ("search.space.widht=[8,16]", "Did you mean width?"),
         ("search.space.agnt.zzz=[8,16]", "lists the settings"),
         ("search.space.strategy.window=[8,16]", "there is no"),
@@ -176,3 +176,44 @@ def test_a_config_extends_another_whose_paths_stay_its_own(tmp_path):
     (tmp_path / "b.toml").write_text('extends = "b.toml"')
     with pytest.raises(InputError, match="circle"):
         load_config(tmp_path / "b.toml")
+
+
+@pytest.mark.parametrize(
+    "name", ["market.decision_bars", '"market.decision_bars"', "'Market.Decision-Bars'"]
+)
+def test_a_searched_name_may_be_quoted_or_respelled_in_an_override(load, name):
+    assert load(CLEAN, f"search.space.{name}=[2,4]").search.space == {HORIZON: [2, 4]}
+
+
+def test_lists_survive_the_loss_of_their_quotes_to_the_shell(load):
+    lists = "search.space.features.names=[[rsi], [trend_5, rsi]]"
+    space = load(CLEAN, lists, "search.space.Algorithm=[PPO,td3]").search.space
+    assert space == {"algorithm": ["ppo", "td3"], "features.names": [["rsi"], ["trend_5", "rsi"]]}
+
+
+RULE = """data.path = "candles"
+strategy.function = "mine:trend"
+"""
+
+
+def test_numbers_stay_numbers_beside_a_text(load):
+    space = load(RULE, "search.space.strategy.window=[10,auto]").search.space
+    assert space == {"strategy.window": [10, "auto"]}
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("search.space.market.no_trade_band=[0.1,0.2]", "traded as given"),
+        ("strategy.class=mine:Dips", "both set. Remove one"),
+        ("features.names=rsi", "in square brackets"),
+    ],
+)
+def test_a_mistake_beside_a_rule_is_refused_with_its_remedy(load, override, message):
+    with pytest.raises(InputError, match=message):
+        load(RULE, override)
+
+
+def test_overriding_the_agent_beside_a_strategy_is_said_to_do_nothing(load, caplog):
+    load(RULE, "agent.algorithm=td3")
+    assert "[strategy] replaces [agent]" in caplog.text

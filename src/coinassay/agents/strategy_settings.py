@@ -97,6 +97,8 @@ class StrategySettings(Settings):
     def _check_kind(self) -> Self:
         if not self._named:
             raise InputError("Give one of `function`, `estimator`, `algorithm` or `class`.")
+        if self.function and self.class_:
+            raise InputError("`function` and `class` are both set. Remove one.")
         if self.kind in _OPTIONS:
             self.options(_OPTIONS[self.kind])
         return self

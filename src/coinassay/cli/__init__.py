@@ -9,7 +9,7 @@ from coinassay.cli import controls, data, live, pbo, report, reproduce, run
 from coinassay.errors import CoinassayError
 
 app = typer.Typer(
-    help="Find out whether a deep-RL crypto agent has an edge or only fits its backtest.",
+    help="Find out whether a crypto trading strategy has an edge or only fits its backtest.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

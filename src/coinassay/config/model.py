@@ -48,8 +48,7 @@ class Config(Settings):
         if self.market.perpetual and self.data.funding is None:
             raise InputError("Perpetuals pay funding. Set data.funding to a store of its rates.")
         # Frozen for everyone else: this is still its construction.
-        names_weights = self.strategy and self.strategy.kind in ("function", "class")
-        if names_weights and "decision_bars" not in self.market.model_fields_set:
+        if self._names_weights and "decision_bars" not in self.market.model_fields_set:
             vars(self)["market"] = self.market.model_copy(update={"decision_bars": 1})
         self.recipe({})
         space = {name: self._checked(name, each) for name, each in self.search.space.items()}
@@ -109,6 +108,10 @@ class Config(Settings):
         return Config.model_validate(dict(self) | {"search": self.search.with_space(space)})
 
     @property
+    def _names_weights(self) -> bool:
+        return self.strategy is not None and self.strategy.kind in ("function", "class")
+
+    @property
     def _steps_name(self) -> str:
         return "strategy.steps" if self.strategy and self.strategy.kind == "algorithm" else "steps"
 
@@ -136,6 +139,11 @@ class Config(Settings):
             )
         if section == "features" and self.strategy and not self.strategy.fitted:
             raise InputError(f"The space names {name}, and a function sees no features.")
+        if self._names_weights and section == "market" and key in CONDUCT and name != HORIZON:
+            raise InputError(
+                f"The space names {name}, which has no effect: the weights of "
+                f"{self.strategy_name} are traded as given. Search a parameter of its own."
+            )
         if section == "strategy" or name in _SEARCHABLE:
             return
         model = getattr(self, section, None)
@@ -152,6 +160,8 @@ class Config(Settings):
 def plain_message(error: ErrorDetails) -> str:
     """Pydantic's message as a sentence, without its prefix."""
     message = error["msg"].removeprefix("Value error, ")
+    if error["type"] in ("list_type", "tuple_type"):
+        message = "Give a list, in square brackets"
     return message if message.endswith((".", "?")) else f"{message}."
 
 

@@ -1,6 +1,8 @@
 """Reading a TOML config and `--set` overrides, with messages that name the setting at fault."""
 
+import json
 import logging
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
@@ -80,6 +82,8 @@ def parse_config(
             f"--set {'agent.' * ('.' not in name)}{name} has no effect, as the search tries other "
             f"values. To fix it at one, add --set search.space.{name}= as well."
         )
+    if config.strategy and "agent" in changes:
+        logger.warning("--set agent.* has no effect, as [strategy] replaces [agent].")
     return config
 
 
@@ -87,8 +91,22 @@ def _tidied(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     settings = _tidy(dict(table), Config, folder)
     search = settings.get("search")
     if isinstance(search, dict) and isinstance(search.get("space"), dict):
-        search["space"] = dotted(search["space"])
+        space = dotted(search["space"]).items()
+        search["space"] = dict(_tidied_dimension(*entry, folder) for entry in space)
     return settings
+
+
+def _tidied_dimension(name: str, dimension: Any, folder: Path) -> tuple[str, Any]:
+    """A searched setting and its choices, respelled as they would be in its own section."""
+    section, _, key = (name if "." in name else f"agent.{name}").partition(".")
+    section = _respell(section, Config.model_fields)
+    field = Config.model_fields.get(section)
+    model = field and section_model(field.annotation)
+    if model and section != "strategy":
+        key = _respell(key, model.model_fields)
+        if key in model.model_fields and isinstance(dimension, list):
+            dimension = _tidy(dimension, model.model_fields[key].annotation, folder)
+    return f"{section}.{key}".removeprefix("agent."), dimension
 
 
 def alternatives(annotation: Any) -> Iterator[Any]:
@@ -147,18 +165,28 @@ def _parse_override(override: str) -> dict[str, Any]:
     name, equals, text = (part.strip() for part in override.partition("="))
     if not (name and equals):
         raise InputError(f"--set {override!r} must look like search.trials=20.")
-    value: Any
-    try:
-        value = tomllib.loads(f"v = {text}")["v"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        # The shell has taken the quotes off a text, or off the texts in a list.
-        is_list = text.startswith("[") and text.endswith("]")
-        value = [entry.strip() for entry in text[1:-1].split(",")] if is_list else text or None
-    if name.endswith("path") and text and not isinstance(value, str):
-        value = text  # a folder may be called 2022-05-01
+    value = _toml_value(text)
+    # The shell takes the quotes off a text, and off the texts in a list.
+    if value is None and text.startswith("["):
+        value = _toml_value(re.sub(r"[^][,]+", lambda entry: _requoted(entry[0].strip()), text))
+    # A folder may be called 2022-05-01.
+    if text and (value is None or (name.endswith("path") and not isinstance(value, str))):
+        value = text
     for key in reversed(name.split(".")):
-        value = {key: value}
+        value = {key.strip("\"'"): value}
     return value
+
+
+def _toml_value(text: str) -> Any:
+    """The value that the text is in TOML, or None."""
+    try:
+        return tomllib.loads(f"v = {text}")["v"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return None
+
+
+def _requoted(entry: str) -> str:
+    return json.dumps(entry, ensure_ascii=False) if entry and _toml_value(entry) is None else entry
 
 
 def _merge(settings: dict[str, Any], override: dict[str, Any]) -> None:
