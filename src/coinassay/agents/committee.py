@@ -12,6 +12,7 @@ import numpy as np
 from coinassay.agents.strategy import DESCRIPTION_FILE, Trained, market_for, restore
 from coinassay.data import Candles
 from coinassay.data.features import Scaler
+from coinassay.data.listings import previous
 from coinassay.envs import Ledger, Market, backtest
 
 
@@ -52,8 +53,11 @@ class Committee(Trained):
                 member.trade(market, episodes), sums, orders, strict=True
             ):
                 idle = np.isnan(ledger.targets)
-                total += np.where(idle, ledger.held, ledger.targets)
+                # Not `held`, which knows of a liquidation later in the bar.
+                total += np.where(idle, previous(ledger.weights, 0.0), ledger.targets)
                 ordered |= ~idle
+                if (bar := ledger.liquidation_bar) is not None:
+                    ordered[bar + 1 : bar + 2] = True
         return [
             np.where(ordered, total / len(self.members), np.nan)
             for total, ordered in zip(sums, orders, strict=True)

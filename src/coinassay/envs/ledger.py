@@ -97,7 +97,16 @@ class Ledger:
     @property
     def gains(self) -> np.ndarray:
         """What each coin's moves and funding added to the return before costs, (bars, coins)."""
-        return self.held * self.market.coin_returns(self.rows)
+        gains = self.held * self.market.coin_returns(self.rows)
+        if (bar := self.liquidation_bar) is not None:  # nothing is held by its close
+            value = self.holdings[bar - 1] * self.close[bar - 1] if bar else 0.0
+            gains[bar] = -(value + self.paid[bar]) * self._per_equity[bar]
+        return gains
+
+    @property
+    def liquidation_bar(self) -> int | None:
+        """The row of the ledger in which it was liquidated, if it was."""
+        return int(np.flatnonzero(self.totals["traded"])[-1]) if self.liquidated else None
 
     @cached_property
     def passive(self) -> np.ndarray:
