@@ -255,3 +255,26 @@ def test_equal_weight_gains_nothing_from_first_bars(shared_data):
     assert (candles.close[first] > 2 * candles.open[first]).sum() >= 75
     np.testing.assert_array_equal(real.equity, without.equity)
     assert real.position_changes == 0
+
+
+def test_equal_weight_keeps_no_cash_for_coins_that_are_absent_from_the_period():
+    closes = np.full((8, 4), 10.0)
+    closes[1:, 2] = closes[:7, 3] = NAN
+    market = featureless(candles_by_hand(closes), silence_days=2)
+    (ledger,) = backtest(equal_weight(MarketSettings(**FREE)), market, [range(4, 7)])
+    assert ledger.weights[-1].tolist() == [0.5, 0.5, 0, 0]
+
+
+def test_the_loss_in_a_liquidation_is_set_down_to_its_coins():
+    closes = np.full((4, 2), 10.0)
+    candles = candles_by_hand(closes, low=[[10, 10], [10, 10], [7, 9.5], [10, 10]], funding=0)
+    ledger = trade(candles, [[3, 2]], leverage=5, liquidation_fee=0)
+    assert ledger.gains.sum(axis=0) == pytest.approx([-0.9, -0.1])
+
+
+@pytest.mark.parametrize("volume_days", [1, 3])
+def test_a_quiet_few_days_do_not_make_a_stablecoin(volume_days):
+    closes = 100 + np.tile([[0, 0.0], [0.5, 0.01]], (5, 1))
+    universe = UniverseSettings(top=1, volume_days=volume_days, min_age_days=3, reselect_days=1)
+    volume = np.tile([1, 9 if volume_days > 1 else 0.1], (10, 1))
+    assert featureless(candles_by_hand(closes, volume=volume), universe).member[3:, 0].all()

@@ -19,11 +19,12 @@ class BuyAndHold:
     weights: np.ndarray | None  # None means equal
 
     def targets(self, market: Market, episodes: Sequence[range]) -> list[np.ndarray]:
-        weights = 1 / market.breadth if self.weights is None else self.weights
         targets = []
         for rows in episodes:
             decided = slice(rows.start - 1, rows.stop - 1)
             member = market.member[decided]
+            coins = np.clip(member.any(axis=0).sum(), 1, market.breadth)
+            weights = 1 / coins if self.weights is None else self.weights
             joins = member & (~previous(member, False) | market.ended[decided])
             orders = np.where(joins, weights, np.nan)
             targets.append(standing(orders, market.tradable[rows.start :], 0))
@@ -41,7 +42,7 @@ def passive(settings: MarketSettings, weights: ArrayLike) -> BuyAndHold:
 
 
 def equal_weight(settings: MarketSettings) -> BuyAndHold:
-    """Put the same share of the equity into every coin, and hold them."""
+    """Put the same share of the equity into every coin of the period, and hold them."""
     return BuyAndHold(_plain(settings), None)
 
 

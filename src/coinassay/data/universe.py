@@ -15,6 +15,7 @@ from coinassay.errors import InputError
 from coinassay.settings import Settings
 
 PEGGED_RANGE = 0.02  # a coin whose closes stay this close together is a stablecoin
+PEGGED_DAYS = 30  # over fewer, the range shrinks in proportion: any coin has a quiet week
 _DOLLARS = "USDT|USDC|FDUSD|BUSD|TUSD|USD"
 _STABLE = re.compile(
     rf"({_DOLLARS}|USD[DEPS1]|USDSB|USTC?|SUSD|PYUSD|RLUSD|PAX|DAI|A?EUR[CI]?|GBP|AUD)({_DOLLARS})"
@@ -55,6 +56,7 @@ class UniverseSettings(Settings):
             )
         allowed = ~self._excluded(candles.symbols)
         window = _bars(self.volume_days, candles.bar)
+        peg = 1 + PEGGED_RANGE * min(1, (window - 1) / max(1, _bars(PEGGED_DAYS, candles.bar) - 1))
         closes = candles.times + candles.bar - pd.Timestamp(0, tz="UTC")
         periods = closes // pd.Timedelta(days=self.reselect_days)
         starts = (np.flatnonzero(np.diff(periods)) + 1).tolist()
@@ -62,7 +64,7 @@ class UniverseSettings(Settings):
         for row, stop in zip(starts, [*starts[1:], len(alive)], strict=False):
             recent = slice(max(0, row + 1 - window), row + 1)
             prices = candles.close[recent]
-            pegged = np.fmax.reduce(prices) < (1 + PEGGED_RANGE) * np.fmin.reduce(prices)
+            pegged = np.fmax.reduce(prices) < peg * np.fmin.reduce(prices)
             old_enough = age[row] >= _bars(self.min_age_days, candles.bar)
             eligible = np.flatnonzero(allowed & alive[row] & old_enough & ~pegged)
             usual = np.median(np.nan_to_num(volume[recent, eligible]), axis=0)
