@@ -202,7 +202,7 @@ def test_it_waits_for_funding(replay_of):
 def test_a_liquidation_ends_the_dry_run_where_it_ends_the_backtest(replay_of):
     with replay_of("perpetual", "market.leverage=90", "strategy.size=90") as replay:
         standing = replay.catch_up(TEST_BARS, allow_rejected=True)
-        assert standing.liquidated
+        assert (standing.liquidated, standing.in_range) == (True, False)
         assert standing.equity == pytest.approx(replay.run.backtest.agent.iloc[-1])
         assert replay.catch_up(TEST_BARS, allow_rejected=True) == standing
     assert "liquidated" in str(standing)

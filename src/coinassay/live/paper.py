@@ -137,7 +137,8 @@ class Account:
         terms, equity = self.terms, np.array(self._equity or [self.terms.cash])
         forward = promise.test(np.diff(np.log(equity.clip(RUIN * terms.cash))))
         promised, low, high = np.expm1([forward.promised, forward.low, forward.high]).tolist()
-        short_at = forward.fell_short_at
+        # One ruinous bar widens the range as much as it lowers the return.
+        short_at = forward.fell_short_at or self.liquidated * forward.bars
         return Standing(
             rejected=terms.rejected,
             journal=self.journal.path,

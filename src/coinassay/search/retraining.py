@@ -50,11 +50,13 @@ def retrain(
     whole = pd.concat([*(pd.read_parquet(folder / RECORD) for folder in run.refits), record])
     promise = Promise.of([evidence.lead(verdict.route)], cross_trained=evidence.cross_trained)
     standing = promise.test(whole.lead)
+    # One ruinous bar widens the test's range as much as it lowers the record.
+    withdrawn = standing.fell_short or ledger.liquidated
 
     folder = run.path / REFITS / f"{len(run.refits) + 1:05}"
     draft = folder.with_name(".draft")
     shutil.rmtree(draft, ignore_errors=True)
-    if not standing.fell_short:
+    if not withdrawn:
         shipped = [trial_number(name) for name in evidence.members(verdict.route)]
         tasks = refits(run, shipped, range(manifest.train.start, rows.stop))
         with open_workers(market) as workers:
@@ -72,7 +74,7 @@ def retrain(
         lead=standing.total,
         promised_lead=standing.promised,
         lowest_lead=standing.low,
-        withdrawn=standing.fell_short,
+        withdrawn=withdrawn,
         agent_hash=agent.digest(),
     )
     write_table(draft / RECORD, record)
