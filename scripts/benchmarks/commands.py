@@ -1,4 +1,4 @@
-"""Time each command, and its Python function, from a small job to ten times the usual one.
+"""CPU time of each command and its function, from a small job to ten times the usual one.
 
     python scripts/benchmarks/commands.py [SIZE...]
 
@@ -6,8 +6,8 @@ Fits are kept short (three splits, 10,000 transitions), so that everything aroun
 """
 
 import argparse
+import os
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -67,9 +67,9 @@ def time_functions(folder: Path) -> dict[str, float]:
     }
     seconds = {}
     for name, call in calls.items():
-        start = time.perf_counter()
+        start = sum(os.times()[:4])
         call()
-        seconds[name] = time.perf_counter() - start
+        seconds[name] = sum(os.times()[:4]) - start
     return seconds
 
 
@@ -83,9 +83,9 @@ def time_size(folder: Path, size: str) -> dict[str, str]:
             usages[name] = measure("-m", "coinassay", *words, allowed_exits=(0, 3))
         functions = pool.submit(time_functions, folder).result()
     return {
-        name: f"{usage.seconds:.1f} / {functions[name]:.1f} s, {usage.gigabytes:.1f} GB"
+        name: f"{usage.cpu_seconds:.1f} / {functions[name]:.1f} s, {usage.gigabytes:.1f} GB"
         if name in functions
-        else f"{usage.seconds:.2f} s"
+        else f"{usage.cpu_seconds:.2f} s"
         for name, usage in usages.items()
     }
 
