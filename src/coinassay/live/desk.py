@@ -180,4 +180,5 @@ def _one_bar_on(market: Market, alive: np.ndarray) -> tuple[Market, Market]:
     )
     for name in ("open", "tradable", "ended"):
         getattr(ahead, name)[-1] = getattr(expected, name)[-1]
+    ahead.candles.high[-1] = ahead.candles.low[-1] = last_close[-1]
     return ahead, expected
