@@ -93,3 +93,12 @@ def test_only_a_cross_sectional_edge_leaves_the_market_unpredictable():
 def test_an_impossible_edge_is_refused(coins, options, message):
     with pytest.raises(InputError, match=message):
         plant_edge(DAILY[:500].of(range(coins)), **options)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda real: flip_signs(real, drift=1.0), lambda real: plant_edge(real).candles]
+)
+def test_unchanged_closes_do_not_become_a_straight_line(make):
+    close = DAILY.close[:3000].copy()
+    close[500:520] = close[499]
+    assert not np.ptp(make(replace(DAILY[:3000], close=close)).close[499:520], axis=0).any()

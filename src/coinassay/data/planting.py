@@ -34,7 +34,7 @@ def flip_signs(candles: Candles, seed: int = 0, drift: float = 0.0) -> Candles:
 
     That leaves no edge, and keeps volatility, fat tails, correlations, listings, deaths and
     dollar volumes. Funding is mirrored on a toss of its own. Holding a coin earns `drift` a year
-    on average, as a continuous rate.
+    on average, as a continuous rate, over the bars on which its price moves.
     """
     return _Flipped(candles, seed).candles(drift / candles.periods_per_year)
 
@@ -78,7 +78,7 @@ def plant_edge(
     volatility = _volatility(noise, flipped.moving)
     scaled = np.divide(noise, volatility, out=np.zeros(noise.shape), where=volatility > 0)
     signal = _signal(kind, scaled.clip(-10, 10), flipped.moving, half_life_bars)
-    shape = (np.sign if kind == "regimes" else np.tanh)(signal) * volatility * flipped.moving
+    shape = (np.sign if kind == "regimes" else np.tanh)(signal) * volatility * (noise != 0)
 
     # The rule's mean gain is linear in the strength, so each band's strength has a closed form.
     strength, band = np.inf, 0.0
@@ -113,8 +113,10 @@ class _Flipped:
         self.move = np.where(self.moving, self._signs * np.log(candles.close / self._before), 0.0)
 
     def candles(self, expected: np.ndarray | float) -> Candles:
-        """With this expected log growth on each bar that trades."""
+        """With this expected log growth on each bar that moved."""
         source, moving = self._source, self.moving
+        # Added to a run of unchanged closes, it would draw a straight line, as interpolation does.
+        expected = expected * (self.move != 0)
         # A life's first bar is left as it is, so that a redenomination still looks like one.
         jump = np.nan_to_num(np.log(source.close / self._before), nan=0.0)
         growth = np.where(moving, fair(self.move) + expected, jump * self._fresh)
