@@ -25,6 +25,6 @@ def test_bad_input_exits_2_with_one_line(coinassay, tmp_path):
     done = coinassay("data", "import", tmp_path / "none.csv", "--out", tmp_path / "store")
     assert (done.returncode, done.stderr) == (
         2,
-        f"Error: {tmp_path / 'none.csv'} does not exist.\n",
+        f"Error: {tmp_path / 'none.csv'} does not exist. Check the path.\n",
     )
     assert not (tmp_path / "store").exists()

@@ -19,6 +19,8 @@ from coinassay.runs import performance
 from coinassay.workflows import demo
 from coinassay.workflows.backtest import backtest
 from coinassay.workflows.gate import gate
+from coinassay.workflows.run import read_config
+from coinassay.workflows.status import status
 from tests.small_run import InProcess, run_here, small_config
 
 
@@ -146,3 +148,21 @@ def test_importing_the_package_uses_no_network():
         "import coinassay.cli, coinassay.live, coinassay.workflows.demo"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_run_is_taken_wherever_its_folder_is(finished):
+    assert gate(finished) == gate(finished.path)
+    assert status(finished).state == "finished"
+    assert read_config(finished).search == finished.config.search
+
+
+def test_a_run_is_repeated_with_an_edited_file_and_no_word_on_unasked_trials(tmp_path, caplog):
+    path = tmp_path / "mine.py"
+    path.write_text("def rule(candles): return candles['close'] * 0")
+    write_candles(generate_market("drift", bars=300, coins=1), tmp_path / "candles")
+    strategy = {"path": path, "function": "rule"}
+    first = run_here({"data": {"path": tmp_path / "candles"}, "strategy": strategy}, tmp_path / "a")
+    path.write_text("def rule(candles): return candles['close'] * 0 + 1")
+    second = run_here(read_config(first, f"strategy.path={path}"), tmp_path / "b")
+    assert (first.summary.test.exposure, round(second.summary.test.exposure)) == (0, 1)
+    assert "distinct configurations" not in caplog.text

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from coinassay.data import write_candles
 from coinassay.errors import CoinassayError, InputError
 from coinassay.runs import Fit, FitKey, Run, claim, overlapping_siblings
 from coinassay.search.journal import write_journal
@@ -234,7 +235,7 @@ def test_the_pace_leaves_out_an_interruption():
 
 def test_siblings_are_those_with_overlapping_training_data(finished, copied, tmp_path, caplog):
     def sibling(name, **changes):
-        (tmp_path / name).mkdir()
+        (tmp_path / name / "fits").mkdir(parents=True)
         manifest = finished.manifest.model_copy(update=changes)
         (tmp_path / name / "manifest.json").write_text(manifest.model_dump_json())
 
@@ -245,3 +246,18 @@ def test_siblings_are_those_with_overlapping_training_data(finished, copied, tmp
     assert overlapping_siblings(Run.open(copied)) == [tmp_path / "an overlap"]
     run_here(finished.config, copied)
     assert "an overlap' " in caplog.text
+
+
+def test_a_run_that_failed_before_its_first_fit_is_no_sibling(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def typo(candles): return candles['Close']\ndef flat(candles): return candles['close'] * 0"
+    )
+    write_candles(small_candles(), tmp_path / "candles")
+    settings = {
+        "data": {"path": tmp_path / "candles"},
+        "strategy": {"path": tmp_path / "mine.py", "function": "typo"},
+    }
+    with pytest.raises(InputError, match="KeyError"):
+        run_here(settings, tmp_path / "first")
+    settings["strategy"]["function"] = "flat"
+    assert overlapping_siblings(run_here(settings, tmp_path / "second")) == []

@@ -69,8 +69,10 @@ def parse_config(
     """A config from nested dictionaries, whose relative paths start at `folder`."""
     settings = _tidied(table, folder)
     changes: dict[str, Any] = {}
-    for override in overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         change = _tidied(_parse_override(override), Path())
+        if "strategy.path" in dotted(change):  # it replaces the copy that a run's settings hold
+            _merge(settings, {"strategy": {"code": None}})
         _merge(settings, change)
         _merge(changes, change)
     try:

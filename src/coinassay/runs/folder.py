@@ -74,10 +74,14 @@ class Run:
     health = _table("health", "Each coin's coverage, gaps and outliers, as text.")
 
     @classmethod
-    def open(cls, path: str | Path) -> "Run":
+    def open(cls, path: "Run | str | Path") -> "Run":
         """The run at `path`, finished or not."""
         folder = Path(path).expanduser()
         return cls(folder, Manifest.read(_current(folder, MANIFEST), folder))
+
+    def __fspath__(self) -> str:
+        """So that whatever takes a run's folder takes the run."""
+        return str(self.path)
 
     @property
     def config(self) -> Config:

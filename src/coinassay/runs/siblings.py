@@ -7,14 +7,18 @@ from pathlib import Path
 
 from coinassay.errors import InputError
 from coinassay.pbo import Evidence, pool
-from coinassay.runs.folder import Run
+from coinassay.runs.fits import FITS
+from coinassay.runs.folder import VERDICT, Run
 from coinassay.runs.manifest import MANIFEST
 
 logger = logging.getLogger(__name__)
 
 
 def overlapping_siblings(run: Run) -> list[Path]:
-    """The runs in the same parent folder that trained on some of the same coins and times."""
+    """The runs in the same parent folder that trained on some of the same coins and times.
+
+    One that has saved no fit, as after a typo in a rule, has shown nothing and is left out.
+    """
     start, end = run.manifest.period(run.manifest.train)
     found = []
     for path in sorted(run.path.resolve().parent.glob(f"*/{MANIFEST}")):
@@ -23,6 +27,7 @@ def overlapping_siblings(run: Run) -> list[Path]:
             other_start, other_end = other.period(other.train)
             if (
                 not path.parent.samefile(run.path)
+                and any((path.parent / name).exists() for name in (FITS, VERDICT))
                 and max(start, other_start) < min(end, other_end)
                 and set(other.symbols) & set(run.manifest.symbols)
             ):

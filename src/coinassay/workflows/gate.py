@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def gate(
-    *sources: str | Path,
+    *sources: "Run | str | Path",
     benchmark: str | None = None,
     attempts: int | None = None,
     cross_trained: bool = False,
@@ -50,7 +50,7 @@ def gate(
 
 
 def read_sources(
-    sources: Iterable[str | Path],
+    sources: "Iterable[Run | str | Path]",
     *,
     benchmark: str | None = None,
     attempts: int | None = None,

@@ -84,8 +84,7 @@ def _read(
     """Each distinct source, named by the part of its path that the others do not share."""
     if len(sources) > MAX_SOURCES:
         raise InputError(f"Give at most {MAX_SOURCES} runs or files, not {len(sources):,}.")
-    paths = [each.path if isinstance(each, Run) else each for each in sources]
-    read = {path.resolve(): each for path, each in read_sources(paths, **options).items()}
+    read = {path.resolve(): each for path, each in read_sources(sources, **options).items()}
     levels = zip(*(path.parent.parts for path in read), strict=False)
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     return {Path(*path.parts[shared:]).as_posix(): each for path, each in read.items()}

@@ -26,7 +26,7 @@ def retrain(
     nothing is refitted. `data` is a store that also holds the run's own period.
     """
     check_workers(workers, None)
-    path = (run if isinstance(run, Run) else Run.open(run)).path
+    path = Run.open(run).path
     with locked(path):
         forward = retraining.retrain(
             Run.open(path),

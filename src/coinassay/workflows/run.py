@@ -3,10 +3,11 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-from coinassay.config import Config, load_config, parse_config
+from coinassay.config import Config, SearchSettings, load_config, parse_config
 from coinassay.errors import CoinassayError
 from coinassay.pbo.power import describe_power, detectable_ratio
 from coinassay.runs import Run, claim, overlapping_siblings
@@ -16,11 +17,13 @@ from coinassay.search.journal import write_journal
 from coinassay.search.study import prepare
 from coinassay.search.workers import SCRATCH, check_workers, open_workers
 
+Source = Config | Mapping[str, Any] | Run | str | Path
+
 logger = logging.getLogger(__name__)
 
 
 def run(
-    config: Config | str | Path,
+    config: Source,
     out: str | Path,
     *,
     workers: int | None = None,
@@ -32,7 +35,7 @@ def run(
     Parameters
     ----------
     config
-        The settings, the path of a TOML file, or a run folder whose settings to use again.
+        The settings, also as dictionaries or a TOML file, or a run whose settings to use again.
     out
         The run folder: new, empty, or holding this same run with no more trials.
     workers
@@ -62,14 +65,18 @@ def run(
             ) from error
 
 
-def read_config(source: Config | str | Path, overrides: Iterable[str] = ()) -> Config:
+def read_config(source: Source, overrides: Iterable[str] = ()) -> Config:
     """The settings of a TOML file or of a run folder, with overrides."""
     if isinstance(source, Config):
         return source
+    if isinstance(source, Mapping):
+        return parse_config(source, overrides)
     if not Path(source).expanduser().is_dir():
-        return load_config(source, overrides)
+        return load_config(Path(source), overrides)
     earlier = Run.open(source)
     settings = earlier.config.model_dump(mode="json")
+    if earlier.config.search.trials == SearchSettings().trials:  # so it was probably never set
+        del settings["search"]["trials"]
     if earlier.outdated:  # which had no other liquidity to choose
         del settings["market"]["liquidity"]
     return parse_config(settings, overrides)

@@ -45,7 +45,7 @@ class Status:
         return f"{text}. {self.verdict or ''}".rstrip()
 
 
-def status(run: str | Path) -> Status:
+def status(run: Run | str | Path) -> Status:
     """Safe to call while another process works in the folder."""
     folder = Run.open(run)
     try:
