@@ -12,6 +12,7 @@ import typer
 import coinassay
 from coinassay.agents import Committee
 from coinassay.cli import app
+from coinassay.cli.display import print_run
 from coinassay.config import parse_config
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
@@ -169,7 +170,7 @@ def test_retraining_joins_new_bars_to_the_forward_record(project):
     assert run.current_agent.digest() == second.agent_hash
 
 
-def test_a_forward_record_that_falls_short_withdraws_the_acceptance_for_good(project):
+def test_a_forward_record_that_falls_short_withdraws_the_acceptance_for_good(project, capsys):
     candles, noise = edge(), generate_market("noise", bars=12_000, coins=4, seed=1)
     scale = candles.close[7999] / noise.close[7999]
     for name in PRICES:
@@ -183,6 +184,18 @@ def test_a_forward_record_that_falls_short_withdraws_the_acceptance_for_good(pro
     with pytest.raises(InputError, match="forward record"):
         run_here(rule_config(project, "search.trials=3", "search.seeds=1"), run.path)
     assert statuses(project)[0].verdict.startswith("Withdrawn")
+    print_run(run)
+    assert capsys.readouterr().out.startswith("\nWithdrawn")
+
+
+@pytest.mark.parametrize(
+    ("override", "remedy"),
+    [("market.initial_cash=1e13", "market.initial_cash="), ("market.fee=0.1", "decision_bars=")],
+)
+def test_the_advice_on_costs_fits_the_cost_that_dominates(tmp_path, override, remedy):
+    run = run_here(rule_config(tmp_path, override), tmp_path / "run")
+    assert run.verdict.cause == "costs"
+    assert remedy in next_steps(run)[0].command
 
 
 def test_only_an_accepted_strategy_is_retrained(copied):

@@ -88,8 +88,11 @@ def print_run(run: "Run") -> None:
 
     verdict, summary = run.verdict, run.summary
     headline, *reasons = str(verdict).splitlines()
+    stands = verdict.accepted and not run.withdrawn
+    if run.withdrawn:
+        headline, reasons = str(run.forward), [f"Its verdict was: {headline}", *reasons]
     typer.echo()
-    typer.secho(_wrapped(headline), bold=True, fg="green" if verdict.accepted else "red")
+    typer.secho(_wrapped(headline), bold=True, fg="green" if stands else "red")
     typer.echo("\n".join(map(_wrapped, reasons)))
     typer.echo()
     values = ", ".join(
@@ -102,7 +105,7 @@ def print_run(run: "Run") -> None:
     if summary.members > 1:
         fits = "the trials" if summary.route == "committee" else "the winner's seeds"
         _row(
-            "Ships" if verdict.accepted else "Tested",
+            "Ships" if stands else "Tested",
             f"a committee of {summary.members} fits: {fits}",
         )
     paths = " on a typical path" * (len(run.manifest.splits) > 1)

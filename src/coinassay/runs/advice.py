@@ -30,7 +30,8 @@ def next_steps(run: Run) -> list[Step]:
         return [again("Judge it under today's fills and benchmark.", "again")]
     if run.withdrawn:
         since = f"{run.manifest.period(run.manifest.test)[1]:%Y-%m-%d}"
-        return [Step("See where it fell short.", f"coinassay backtest {here} --start {since}")]
+        reason = "See where it fell short. If you gave `retrain` a --data, add it here."
+        return [Step(reason, f"coinassay backtest {here} --start {since}")]
     if verdict.accepted:
         return [
             Step("Watch it trade on paper.", f"coinassay dry-run {here}"),
@@ -41,8 +42,12 @@ def next_steps(run: Run) -> list[Step]:
         f"coinassay controls {here} --out {_beside(run, 'controls')}",
     )
     interval = 4 * config.recipe(run.summary.values).market.decision_bars
-    slower = again("Trade less often, to pay less.", "slower", *fixed(HORIZON, interval))
-    smaller = f"market.initial_cash={verdict.capacity or config.market.initial_cash / 100:.1g}"
+    slower = again(
+        "Decide less often, so that a trade can pay.", "slower", *fixed(HORIZON, interval)
+    )
+    capital = verdict.capacity or config.market.initial_cash / 100
+    smaller = again("Trade with less capital.", "smaller", f"market.initial_cash={capital:.1g}")
+    mostly_impact = run.trading.impact.sum() > run.trading.cost.sum() / 2
     more_data = Step(
         "Add years and coins. This fetches every pair that Binance has had, dead ones too.",
         "coinassay data fetch --all USDT --timeframe 1d --start 2017-08-01 --out whole-market",
@@ -54,8 +59,8 @@ def next_steps(run: Run) -> list[Step]:
     return {
         "never_traded": [controls, slower] if run.manifest.fitted else [controls],
         "too_little_data": [controls] if run.config.universe.top else [more_data, controls],
-        "costs": [slower, controls],
-        "impact": [again("Trade with less capital.", "smaller", smaller)],
+        "costs": [smaller if mostly_impact else slower, controls],
+        "impact": [smaller],
         "fast_edge": [check, slower],
         "price_levels": [
             again("Validate only on later bars.", "forward", "cv.method=walk_forward")
