@@ -48,3 +48,11 @@ def test_a_liquidation_in_the_forward_record_withdraws_the_acceptance(tmp_path, 
     assert forward.lead > forward.lowest_lead  # the test of its lead alone would let it stand
     with pytest.raises(RejectedError, match="Withdrawn"):
         coinassay.export(run.path)
+
+
+def test_a_liquidation_in_the_test_period_is_vetoed(tmp_path):
+    run = long_short_run(tmp_path, squeezed(8500))
+    assert run.backtest.agent.iloc[-1] == 0
+    assert run.verdict.summary == "Rejected: in the test period, the shipped agent was liquidated."
+    with pytest.raises(RejectedError, match="liquidated"):
+        coinassay.export(run.path)

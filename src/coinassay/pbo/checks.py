@@ -276,6 +276,8 @@ def veto(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) ->
 
 def _trading_difference(evidence: Evidence, candidate: Candidate, returns: Floats) -> str:
     """How the shipped agent traded unlike its validation; empty if it did not."""
+    if evidence.test_liquidated:  # one such bar inflates the error as much as the shortfall
+        return "was liquidated"
     if not candidate.returns.any():
         return ""
     if not returns.any():

@@ -68,6 +68,7 @@ class Evidence:
     """What its passive twin earned over the same bars."""
     test_trading: Mapping[str, float] | None = None
     """Its `exposure`, `turnover` and `position_changes` there."""
+    test_liquidated: bool = False
     kind: str = "run"
     """What it was read from, such as "freqtrade hyperopt"."""
     benchmark: str | None = None

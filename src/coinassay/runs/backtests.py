@@ -24,6 +24,7 @@ class Backtest:
     activity: Activity
     gains: dict[str, float]
     """The sum of what each coin added to the bars' returns, before costs."""
+    liquidated: bool
 
     @classmethod
     def of(cls, agent: Trained, market: Market, rows: range) -> "Backtest":
@@ -49,7 +50,8 @@ class Backtest:
             position_changes=own.position_changes,
         )
         gains = dict(zip(candles.symbols, own.gains.sum(axis=0).tolist(), strict=True))
-        return cls(pd.DataFrame(equity, times), pd.DataFrame(ledger, times), activity, gains)
+        tables = pd.DataFrame(equity, times), pd.DataFrame(ledger, times)
+        return cls(*tables, activity, gains, own.liquidated)
 
 
 def equity_returns(equity: pd.DataFrame, initial_cash: float) -> pd.DataFrame:

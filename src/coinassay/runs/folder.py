@@ -321,5 +321,6 @@ def with_test(
             "turnover": test.turnover_per_day * (manifest.bar / timedelta(days=1)),
             "position_changes": test.position_changes,
         },
+        test_liquidated=summary.test_liquidated,
         agent_hash=summary.agent_hash,
     )

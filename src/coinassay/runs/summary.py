@@ -74,6 +74,7 @@ class Summary(_Record):
     validation_gains: dict[str, float] = {}
     """The sum of what each coin added to the bars' returns, before costs."""
     test_gains: dict[str, float] = {}
+    test_liquidated: bool = False
     reliance: dict[str, float] = {}
     """How far the positions move without each input, as a share of the exposure."""
     learning: list[tuple[float, float, float]] = []

@@ -125,6 +125,7 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
         test=test.activity,
         validation_gains=dict(zip(listed, validation.gains.loc[judged].mean(), strict=True)),
         test_gains=test.gains,
+        test_liquidated=test.liquidated,
         reliance=reliance(agent, study.market, manifest.test),
         learning=_learning(run, winner),
         seed_noise=_seed_noise(run, winner, np.nan_to_num(trials.score.std())),
