@@ -12,7 +12,7 @@ from coinassay.pbo.returns import require_finite
 from coinassay.pbo.significance import Allowance, MeanTest, mean_test, run_level
 from coinassay.pbo.verdict import VerdictSettings
 
-LATE_SHARE = 0.5
+LATE_SHARE = 0.9
 """The part of its lead that must survive a bar's delay, unless what survives is significant."""
 
 

@@ -19,6 +19,8 @@ from coinassay.pbo.verdict import Cause, Check, VerdictSettings
 
 REFIT_SPREAD = 0.3
 """How far another fit, in another period, strays from the validation lead, as a share of it."""
+WILDEST_TEST = 2
+"""How many times validation's volatility may excuse a shortfall in the test period."""
 ACTIVITY_FACTOR = 5
 """How far exposure and turnover may lie beyond validation's quietest and busiest stretches."""
 
@@ -251,7 +253,10 @@ def veto(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) ->
         return Finding.not_judged("veto", reason, settings.significance)
     test, validation = mean_test(agent - passive), candidate.test
     promised = validation.mean - expected_max_sharpe(candidate.independent) * validation.error
-    error = hypot(test.error, validation.error, REFIT_SPREAD * promised)
+    # One ruinous bar would otherwise widen the error as much as the shortfall.
+    usual_error = validation.error * sqrt(len(candidate.lead) / len(agent))
+    test_error = min(test.error, WILDEST_TEST * usual_error or test.error)
+    error = hypot(test_error, validation.error, REFIT_SPREAD * promised)
     t = (test.mean - promised) / error if error else 0.0
     p_value = float(stdtr(min(test.freedom, validation.freedom), t))
     short = p_value < settings.significance
