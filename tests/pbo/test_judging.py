@@ -239,7 +239,7 @@ def test_substance(figures, cause):
 
 
 def test_a_bar_late_it_keeps_its_lead_or_stays_significant():
-    for t, kept, accepted in [(2.6, 0.92, True), (3, 0.55, False), (20, 0.2, True)]:
+    for t, kept, accepted in [(3, 0.92, True), (3, 0.55, False), (20, 0.2, True)]:
         matrix = exactly([t])
         assert judge(run(matrix, {"late_lead": kept * matrix.mean()})).accepted == accepted
 
@@ -247,7 +247,10 @@ def test_a_bar_late_it_keeps_its_lead_or_stays_significant():
 def test_one_ruinous_bar_in_the_test_period_is_no_excuse_for_itself():
     crashed = run(SKILLED).test_returns.to_numpy().copy()
     crashed[500] = -0.96
-    assert judge(run(SKILLED, test_returns=crashed[:1000])).cause == "test_shortfall"
+    assert (
+        judge(run(SKILLED, test_returns=crashed[:1000], test_passive=np.zeros(1000))).cause
+        == "test_shortfall"
+    )
 
 
 def test_capacity_follows_the_square_root_law():

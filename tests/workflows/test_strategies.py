@@ -198,6 +198,20 @@ def test_the_advice_on_costs_fits_the_cost_that_dominates(tmp_path, override, re
     assert remedy in next_steps(run)[0].command
 
 
+def test_a_universe_takes_in_later_listings_and_does_without_an_absent_coin(tmp_path):
+    candles = edge()
+    candles.traded[:8500, 3] = False
+    candles.volume[:, 3] *= 100
+    universe = ["universe.top=2", "universe.min_age_days=1", "universe.volume_days=1"]
+    config = rule_config(
+        tmp_path, *universe, "universe.reselect_days=1", candles=candles.of([0, 1, 2])[:8000]
+    )
+    run = run_here(config, tmp_path / "run")
+    write_candles(candles.of([0, 2, 3]), tmp_path / "newer")
+    ledger = backtest(run, tmp_path / "newer", start=candles.times[8000]).ledger
+    assert ledger.filter(like="holding:").any().tolist() == [True, False, True, True]
+
+
 def test_only_an_accepted_strategy_is_retrained(copied):
     with pytest.raises(RejectedError, match="Only an accepted"):
         retrain(copied)

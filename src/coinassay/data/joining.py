@@ -56,7 +56,7 @@ def shared_bar(coins: Mapping[str, Bars]) -> np.timedelta64:
                 f"{longest} has {timeframe_name(step)} bars and {name} has {timeframe_name(own)} "
                 "bars. Give a timeframe to resample them all to."
             )
-        if (coins[name].times[0] - coins[longest].times[0]) % step:
+        if coins[name] and (coins[name].times[0] - coins[longest].times[0]) % step:
             raise InputError(
                 f"The bars of {name} (from {time_name(coins[name].times[0])}) open between those "
                 f"of {longest}. Export both in the same time zone."
@@ -82,8 +82,8 @@ def join(
     if not present:
         raise InputError(
             "No coin has bars in the period asked for: the data runs from "
-            f"{time_name(min(bars.times[0] for bars in coins.values()))} to "
-            f"{time_name(max(bars.times[-1] for bars in coins.values()))}. Change the period."
+            f"{time_name(min(b.times[0] for b in coins.values() if b))} to "
+            f"{time_name(max(b.times[-1] for b in coins.values() if b))}. Change the period."
         )
     if not keep_absent and (absent := [name for name in kept if name not in present]):
         _log.warning("Left out, with no bars in the period: %s.", some_of(absent))

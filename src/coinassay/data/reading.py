@@ -110,11 +110,13 @@ def read_coins(
     *,
     columns: Columns | None = None,
     timezone: str | None = None,
+    lenient: bool = False,
 ) -> dict[str, Bars]:
     """Each coin's sorted bars from files and folders of files, by store name.
 
     `symbols` picks coins and orders them; a lone symbol also names a file that does not name its
     coin. `rename` names the coin whatever the files say. What is mended is logged as a warning.
+    With `lenient`, a symbol that the files lack is left out, unless they lack all.
     """
     target = None if timeframe is None else as_step(parse_timeframe(timeframe))
     zone = None if timezone is None else stamps.parse_zone(timezone)
@@ -152,6 +154,8 @@ def read_coins(
             raise InputError(f"{file} has no prices. Export it again.")
         _check_coin_count(len(parts), file)
     _tell(notes, list(valued))
+    if lenient and parts:
+        wanted = [name for name in wanted if name in parts]
     if missing := [name for name in wanted if name not in parts]:
         raise InputError(
             f"There are no candles for {', '.join(missing)} in {paths[0]}, only for "

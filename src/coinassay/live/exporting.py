@@ -199,7 +199,8 @@ def _check_free(folder: Path, agent_hash: str) -> None:
         raise InputError(f"{folder} is a file, or lies under one. Give --out a folder.")
     taken, earlier = any(folder.glob("[!.]*")), folder / SPECIFICATION
     if taken and not (earlier.is_file() and agent_hash.encode() in earlier.read_bytes()):
-        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
+        held = "an export of another fit" if earlier.is_file() else "other files"
+        raise InputError(f"{folder} holds {held}. Give --out a new or empty folder.")
 
 
 def _write(path: Path, content: BaseModel | bytes) -> None:

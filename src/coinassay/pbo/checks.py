@@ -19,6 +19,8 @@ from coinassay.pbo.verdict import Cause, Check, VerdictSettings
 
 REFIT_SPREAD = 0.3
 """How far another fit, in another period, strays from the validation lead, as a share of it."""
+COSTLY = 0.25
+"""Costs are named as the cause only above this share of the lead that is left."""
 WILDEST_TEST = 2
 """How many times validation's volatility may excuse a shortfall in the test period."""
 ACTIVITY_FACTOR = 5
@@ -185,7 +187,8 @@ def _why_insignificant(
     if candidate.trading is not None and not candidate.trading.position_changes:
         return "few_trades", f"{name} is a constant policy: it buys once and never trades again."
     for each in (candidate, *both):
-        if each.trading is not None and each.significant(saving=each.trading.cost):
+        cost = 0.0 if each.trading is None else each.trading.cost
+        if cost > COSTLY * each.test.mean and each.significant(saving=cost):
             return "costs", f"costs eat the edge: {each.name} has a significant lead before them."
     highest = max(each.ratios(periods_per_year or 1)[2] for each in both)
     if highest <= 0 or (periods_per_year and highest < USEFUL_RATIO):

@@ -17,6 +17,7 @@ from coinassay.agents import Trained
 from coinassay.config import Config
 from coinassay.cv import paths
 from coinassay.data import Candles, read_funding, timeframe_name, with_funding
+from coinassay.data.bars import as_time
 from coinassay.data.joining import join
 from coinassay.data.reading import read_coins
 from coinassay.errors import InputError, RejectedError
@@ -180,10 +181,21 @@ class Run:
         start: datetime | None = None,
         end: datetime | None = None,
     ) -> Candles:
-        """The run's coins and bar length, from its own store or another."""
-        data, manifest = self.config.data, self.manifest
-        timeframe = timeframe_name(pd.Timedelta(manifest.bar))
-        coins = read_coins([data.path if path is None else path], manifest.symbols, timeframe)
+        """The run's coins and bar length, from its own store or another.
+
+        A coin that the store lacks is never traded. A universe also gets those listed since.
+        """
+        config, manifest, data = self.config, self.manifest, self.config.data
+        grows = config.universe.top and not (data.symbols or any(r.joint for r in config.corners()))
+        stored = read_coins(
+            [data.path if path is None else path],
+            None if grows else manifest.symbols,
+            timeframe_name(pd.Timedelta(manifest.bar)),
+            lenient=True,
+        )
+        no_bars, since = next(iter(stored.values()))[:0], as_time(manifest.period(manifest.test)[1])
+        coins = {name: stored.get(name, no_bars) for name in manifest.symbols}
+        coins |= {name: bars for name, bars in stored.items() if bars.times[0] >= since}
         candles = join(coins, start, end, keep_absent=True)
         if data.funding is None:
             return candles

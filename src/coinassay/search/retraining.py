@@ -44,7 +44,7 @@ def retrain(
     rows = range(manifest.test.start, len(market.close))
 
     # The agent trades on from the test period, and only the bars that it has not seen count.
-    (ledger,) = agent.trade(market, [rows])
+    (ledger,) = agent.over(market.candles.symbols).trade(market, [rows])
     times = market.candles.times[rows.start :]
     record = pd.DataFrame({"return": ledger.returns, "lead": _lead(ledger)}, times).loc[start:]
     whole = pd.concat([*(pd.read_parquet(folder / RECORD) for folder in run.refits), record])
@@ -87,6 +87,8 @@ def _market(
     run: Run, agent: Trained, data: str | Path | None, start: datetime, end: datetime | None
 ) -> Market:
     manifest = run.manifest
+    if end and end <= start:
+        raise InputError(f"The record runs to {time_name(start)} already. Give a later --end.")
     candles = run.candles(data, manifest.first_bar, end)
     if candles.times[0] != manifest.first_bar:
         raise InputError(
@@ -99,7 +101,7 @@ def _market(
             "`coinassay data fetch` or `data import`."
         )
     refuse_untradable(candles)
-    market = agent.build_market(candles)
+    market = agent.over(candles.symbols).build_market(candles)
     check_funding(market, range(manifest.train.start, len(candles)))
     return market
 

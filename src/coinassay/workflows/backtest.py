@@ -50,6 +50,7 @@ def backtest(
     train_start, train_end = manifest.period(manifest.train)
     if candles.times[rows.start] < train_end and train_start <= candles.times[-1]:
         logger.warning("This period overlaps the agent's training period, which flatters it.")
+    agent = agent.over(candles.symbols)
     market = agent.build_market(candles)
     check_funding(market, rows)
     return Backtest.of(agent, market, rows)

@@ -79,8 +79,8 @@ class Controls:
         else:
             finds = (
                 f"This set-up missed a planted edge {size}, so a rejection on your candles says "
-                "little. Try more steps, or the default market, features and agent, or an --edge "
-                "of the kind that your strategy looks for."
+                "little. Try an --edge of the kind that your strategy looks for or, for an agent, "
+                "the default settings."
             )
         invents = (
             "It invents an edge where there is none. Trust no acceptance from it until you have "
