@@ -89,7 +89,7 @@ def real_candles(store: Path) -> Candles:
 
 def measure(store: Path, job: tuple[Row, int]) -> dict:
     (row, number), start = job, time.process_time()
-    real, seed = real_candles(store), zlib.crc32(f"{row.name} {number}".encode())
+    real, seed = real_candles(store), zlib.crc32(f"{row.name}, market {number}".encode())
     long_short = row.kind == "cross-sectional"
     if long_short:
         real = replace(real, funding=np.zeros(real.close.shape))

@@ -245,7 +245,11 @@ def restore(read: Callable[[str], bytes]) -> Trained:
         raise ValueError("a newer coinassay wrote it, so upgrade")
     if description["format_version"] == 1:
         description |= {"kind": "agent", "files": ["weights.safetensors"]}
-        description["recipe"]["market"]["liquidity"] = "unlimited"
+        market, coins = description["recipe"]["market"], len(description["scaler"]["prices"])
+        market |= {
+            "liquidity": "unlimited",
+            "max_weight": market["max_weight"] or min(1, 2 / coins),
+        }
     names = description["files"]
     if any(PurePosixPath(name).is_absolute() or ".." in name for name in names):
         raise ValueError("it names a file outside its folder")

@@ -48,7 +48,7 @@ class MarketSettings(Settings):
     """A strategy acts on every n-th bar. Unset, the built-in agent's search chooses it, and a
     function or class acts on every bar. Returns are recorded on every bar."""
     max_weight: float | None = Field(default=None, gt=0, le=125)
-    """No buy takes a coin above this share of the equity. By default, twice an equal share."""
+    """No buy takes a coin above this share of the equity. By default, an equal share."""
     trade_size: float | None = Field(default=None, gt=0, le=125)
     """The share of the equity that a change of ±1 trades. By default, `max_weight`."""
     no_trade_band: float = Field(default=0.4, ge=0, lt=1)
@@ -90,7 +90,7 @@ class MarketSettings(Settings):
 
     def weight_limit(self, breadth: int) -> float:
         """`max_weight`, or its default where capital is shared among this many coins."""
-        return self.max_weight or self.leverage * min(1.0, 2 / breadth)
+        return self.max_weight or self.leverage / breadth
 
     def silence_bars(self, bar: timedelta) -> int:
         return max(2, math.ceil(timedelta(days=self.silence_days) / bar))
