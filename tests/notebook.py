@@ -7,9 +7,9 @@ from itertools import count
 _numbers = count()
 
 
-def run_cells(*cells):
+def run_cells(*cells, names=None):
     """The names that the cells define."""
-    names = {"__name__": "__main__"}
+    names = names or {"__name__": "__main__"}
     for cell in map(textwrap.dedent, cells):
         file = f"<cell-{next(_numbers)}>"
         linecache.cache[file] = (len(cell), None, cell.splitlines(keepends=True), file)

@@ -11,8 +11,8 @@ from coinassay.workflows.run import run
 
 SETTINGS = {
     "features": {"names": ["trend_24", "trend_6"], "leader": []},
-    "market": {"action": "weights", "no_trade_band": 0.0, "decision_bars": 4},
-    "agent": {"steps": 1200, "rollout_size": 400, "environments": 20, "learning_rate": 0.005},
+    "market": {"action": "weights", "no_trade_band": 0.0, "decision_bars": 4, "max_weight": 1},
+    "agent": {"steps": 6000, "rollout_size": 400, "environments": 20, "learning_rate": 0.005},
     "cv": {"groups": 3},
     "search": {"trials": 3, "seeds": 2, "space": {"gamma": [0.8, 0.85, 0.9, 0.95, 0.99]}},
 }

@@ -21,13 +21,14 @@ from coinassay.data.generated import lifelike_candles
 from coinassay.data.planting import plant_edge
 from coinassay.search.study import prepare
 from tests.mock_exchange import COLUMNS, MockExchange, made_up_funding
+from tests.notebook import run_cells
 from tests.small_run import InProcess
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAIRS = ["BTC", "ETH", "BNB", "XRP", "LTC"]
 # These need a cluster or the paper's candles, or never end. Their options are still checked.
-ONLY_PARSED = re.compile(r"--scheduler|dry-run(?!.*--end)|^reproduce|configs/(paper|study)|study/")
+ONLY_PARSED = re.compile(r"--scheduler|dry-run(?!.*--end)|^reproduce|AAVE/USDT|configs/|study/")
 SHORTENED = {"controls": ["--repeats=1", "--set=search.trials=1", "--set=search.seeds=0"]}
 
 
@@ -43,13 +44,13 @@ def commands(text):
 
 def follow(page):
     """Do what the page says, in the working directory. A block that names a file is saved."""
-    names = {}
+    names = None
     for _, text in blocks(page, "python", "toml"):
         if file := re.match(r"# (\w+\.(py|toml))\b", text):
             Path(file[1]).write_text(text, "utf-8")
     for language, text in blocks(page, "sh", "python", "toml"):
         if language == "python":
-            exec(compile(text, page.name, "exec"), names)
+            names = run_cells(text, names=names)
         if language == "toml":
             assert prepare(parse_config({"data": {"path": "candles"}} | tomllib.loads(text)))
         for words in commands(text) if language == "sh" else ():
@@ -66,6 +67,7 @@ def bars():
     frames = {}
     for coin, name in enumerate(PAIRS):
         columns = {column: getattr(market, column)[: len(times), coin] for column in COLUMNS}
+        columns["volume"] = columns["volume"] / 1000
         frames[f"{name}/USDT"] = pd.DataFrame(columns, times)
     return frames | {"BTC/USDT:USDT": frames["BTC/USDT"]}
 

@@ -27,8 +27,8 @@ def test_a_search_on_users_files_with_outages_and_a_late_listing(tmp_path):
     assert np.corrcoef(equity, STEADY["close"][outage])[0, 1] == pytest.approx(1, abs=1e-9)
     assert run.ledger["holding:NEWUSDT"][outage].nunique() == 1
     notes = " ".join(run.summary.data_notes)
-    assert "NEWUSDT starts 600 bars late" in notes
-    assert "NEWUSDT misses 90 bars in 2 gaps" in notes
+    assert "starts late in NEWUSDT (2025-01-03 02:00)" in notes
+    assert "cannot be traded, in NEWUSDT (90)" in notes
 
 
 def test_a_config_that_names_an_exchange_fetches_its_candles(tmp_path, monkeypatch):

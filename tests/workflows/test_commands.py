@@ -80,7 +80,7 @@ def test_gate_accepts_a_matrix_only_with_a_benchmark(finished, tmp_path):
     assert invoke("gate", tmp_path / "matrix.npy").exit_code == 3
     result = invoke("gate", tmp_path / "matrix.npy", "--benchmark=cash", "--attempts=20", "--json")
     assert (result.exit_code, json.loads(result.stdout)["attempts"]) == (0, 20)
-    with pytest.raises(InputError, match="for matrices"):
+    with pytest.raises(InputError, match="for files"):
         gate(finished.path, benchmark="cash")
 
 

@@ -104,7 +104,7 @@ def test_the_agent_that_is_backtested_is_the_stored_winner(finished):
 def test_changing_the_test_period_changes_no_matrix_and_no_agent(finished, tmp_path):
     candles = small_candles()
     factor = np.ones((1200, 1))
-    factor[900:, 0] = np.random.default_rng(0).uniform(1.5, 1.6, 300)
+    factor[900:, 0] = np.exp(np.random.default_rng(0).normal(0, 0.002, 300).cumsum())
     changed = {name: getattr(candles, name) * factor for name in (*PRICES, "volume")}
     other = run_here(small_config(tmp_path, candles=replace(candles, **changed)), tmp_path / "run")
     for name in ("matrix", "matrix_calendar", "matrix_passive", "correlations"):

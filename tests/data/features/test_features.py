@@ -27,7 +27,7 @@ def own(function, **options):
 
 def with_closes(close):
     candles = generate_market("noise", bars=len(close), coins=close.shape[1])
-    return replace(candles, open=close, close=close)
+    return replace(candles, open=close, high=close, low=close, close=close)
 
 
 def test_hand_worked_values():

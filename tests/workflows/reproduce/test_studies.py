@@ -13,7 +13,7 @@ from coinassay.workflows.reproduce import study_configs
 ROOT = Path(__file__).parents[3]
 # These cannot touch ten spot coins that never stop trading, or are the user's to choose.
 UNPINNED = {
-    "features": {"talib", "python", "files"},
+    "features": {"talib", "python", "files", "screen"},  # it screens none of the paper's
     "market": {"silence_days", "exit_loss", "risk_path", "risk_column"}
     | {"leverage", "maintenance_margin", "liquidation_fee"},
     "agent": {"device", "precision", *HYPERPARAMETERS},
