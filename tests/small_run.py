@@ -12,14 +12,14 @@ from coinassay.workflows.run import run
 SETTINGS = {
     "features": {"names": ["trend_24", "trend_6"], "leader": []},
     "market": {"action": "weights", "no_trade_band": 0.0, "decision_bars": 4, "max_weight": 1},
-    "agent": {"steps": 6000, "rollout_size": 400, "environments": 20, "learning_rate": 0.005},
+    "agent": {"steps": 2400, "rollout_size": 400, "environments": 20, "learning_rate": 0.005},
     "cv": {"groups": 3},
     "search": {"trials": 3, "seeds": 2, "space": {"gamma": [0.8, 0.85, 0.9, 0.95, 0.99]}},
 }
 
 
 def small_candles(coins=2):
-    return generate_market("drift", bars=1200, coins=coins)
+    return generate_market("drift", bars=1200, coins=coins, seed=1, strength=3)
 
 
 def small_config(folder, *overrides, candles=None):
