@@ -165,12 +165,14 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--candles", type=Path, help="without it, only print the table")
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--rows", default="", help="only the rows whose name begins with this")
     options = parser.parse_args()
     text = options.results.read_text() if options.results.exists() else ""
     lines = [json.loads(line) for line in text.splitlines()]
     if options.candles:
         done = {(line["row"], line["number"]) for line in lines}
-        jobs = [(row, n) for row in ROWS for n in range(row.markets) if (row.name, n) not in done]
+        rows = [row for row in ROWS if row.name.startswith(options.rows)]
+        jobs = [(row, n) for row in rows for n in range(row.markets) if (row.name, n) not in done]
         jobs.sort(key=lambda job: job[1] / job[0].markets)  # so that a partial result is balanced
         with ProcessPoolExecutor(options.processes) as pool, options.results.open("a") as file:
             for line in pool.map(partial(measure, options.candles), jobs):

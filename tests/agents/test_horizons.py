@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from coinassay.agents.settings import horizons
@@ -37,3 +38,9 @@ def test_later_rows_change_nothing():
 def test_only_an_edge_that_pays_within_a_few_bars_adds_short_intervals():
     assert choices(plant_edge(HOURLY, "trend", 3.0).candles)[0] > 4
     assert choices(plant_edge(HOURLY, "reversion", 8.0, half_life_bars=2).candles)[0] <= 2
+
+
+def test_perpetuals_are_traded_half_as_often():
+    perpetuals = replace(HOURLY, funding=np.zeros(HOURLY.close.shape))
+    longest = choices(perpetuals, kind="perpetual", fee=0.002)[-1]
+    assert longest == pytest.approx(2 * choices(HOURLY, fee=0.002)[-1], abs=2)

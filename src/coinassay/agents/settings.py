@@ -72,13 +72,14 @@ class AgentSettings(Settings):
         return self.steps * (coins if self.network == "shared" else 1)
 
 
-def default_space(algorithm: str) -> dict[str, list[Any]]:
+def default_space(algorithm: str, perpetual: bool = False) -> dict[str, list[Any]]:
     """The choices that a search draws from when its config has no [search.space]."""
     if algorithm == "ppo":
         return {
             "learning_rate": [3e-3, 5e-3],
             "gamma": [0.9, 0.95],
-            "exploration": [1.0, 1.3, 1.6],
+            # Around a signed target weight, all noise is traded and pays fees.
+            "exploration": [0.4, 0.5, 0.7] if perpetual else [1.0, 1.3, 1.6],
             "gae_lambda": [0.6, 0.8],
         }
     return {
@@ -107,6 +108,8 @@ def horizons(market: Market, rows: range, settings: MarketSettings) -> list[int]
         paid = market.half_spread[sample] + market.impact[sample] * np.sqrt(order)
         cost += float(np.median(paid[held]))
     worth_trading = (MOVE_IN_COSTS * cost) ** 2 / max(float(np.mean(moves**2)), 1e-12)
+    if settings.perpetual:  # longs and shorts offset, which leaves smaller moves to pay the costs
+        worth_trading *= 2
     half_a_day = timedelta(hours=12) / market.candles.bar
     usual = min(max(worth_trading, half_a_day, 2), len(rows) / FEWEST_DECISIONS / 1.5)
     choices = {max(1, round(usual * share)) for share in (1 / 3, 1 / 2, 3 / 4, 1, 5 / 4, 3 / 2)}

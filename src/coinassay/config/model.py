@@ -100,7 +100,8 @@ class Config(Settings):
         """With the built-in agent's own space, less whatever the config fixes, if it has none."""
         if not self.uses_default_space:
             return self
-        space = {**default_space(self.agent.algorithm), HORIZON: list(horizons)}
+        space = default_space(self.agent.algorithm, self.market.perpetual)
+        space[HORIZON] = list(horizons)
         for name in list(space):
             section, key = _place(name)
             if key in getattr(self, section).model_fields_set:
