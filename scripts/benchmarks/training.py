@@ -33,7 +33,7 @@ LEARNING_SEEDS, LEARNING_TRANSITIONS = range(100, 108), 300_000
 
 # The release's defaults, spelt out so that every contender does the same work.
 FEATURES = {"names": ["trend_96", "trend_24", "trend_288", "trend_6", "return_1"], "leader": []}
-MARKET = {"decision_bars": 2, "no_trade_band": 0.7, "action": "changes"}
+MARKET = {"decision_bars": 2, "no_trade_band": 0.7, "action": "changes", "max_weight": 0.2}
 AGENT = {
     **{"steps": TRANSITIONS // COINS, "width": 16, "learning_rate": 5e-3, "gamma": 0.97},
     **{"batch_size": 1024, "rollout_size": 5120, "environments": 160, "episode_steps": 512},
@@ -176,7 +176,7 @@ def coins(bench: Bench) -> None:
     heading("PPO on 10,000 bars, seconds", "First million transitions", "Each further million")
     counts, entries = (10, 400), []
     for count in counts:
-        market = {"store": bench.write_store(10_000, count), "market": MARKET | {"max_weight": 0.2}}
+        market = {"store": bench.write_store(10_000, count)}
         entries += [("ours", bench.job(steps=n * TRANSITIONS // count) | market) for n in (1, 3)]
     seconds = np.reshape([each["seconds"] for each in bench.race(*entries)], (2, 2))
     for count, (one, three) in zip(counts, seconds, strict=True):
@@ -208,10 +208,8 @@ def learning(bench: Bench) -> None:
         job = bench.job(algorithm=algorithm, steps=LEARNING_TRANSITIONS // COINS) | {"test": True}
         cells = []
         for name in ("ours", "0.1.0", "SB3"):
-            if name != "0.1.0":  # which knows no spread or impact
-                job["market"] = MARKET | {"liquidity": "unlimited"}
-            else:
-                job["market"] = MARKET
+            # The release knows no spread or impact.
+            job["market"] = MARKET | ({} if name == "0.1.0" else {"liquidity": "unlimited"})
             gains = [bench.ask(name, job | {"seed": s})["log_return"] for s in LEARNING_SEEDS]
             error = np.std(gains, ddof=1) / len(gains) ** 0.5
             cells.append(f"{np.mean(gains):.2f} ± {error:.2f} ({min(gains):.2f})")
