@@ -12,6 +12,7 @@ from coinassay.data.generated import generate_market
 from coinassay.data.universe import UniverseSettings
 from coinassay.envs import MarketSettings, Simulator, backtest
 from coinassay.envs.backtest import delayed
+from coinassay.envs.ledger import twin_returns
 from coinassay.errors import InputError
 from tests.markets import candles_by_hand, featureless
 
@@ -278,3 +279,15 @@ def test_a_quiet_few_days_do_not_make_a_stablecoin(volume_days):
     universe = UniverseSettings(top=1, volume_days=volume_days, min_age_days=3, reselect_days=1)
     volume = np.tile([1, 9 if volume_days > 1 else 0.1], (10, 1))
     assert featureless(candles_by_hand(closes, volume=volume), universe).member[3:, 0].all()
+
+
+def test_episodes_share_a_twin_that_no_constant_drift_can_beat():
+    market = featureless(candles_by_hand(1.01 ** np.arange(21), open=1.01 ** np.arange(-1, 20)))
+    settings = MarketSettings(**FREE)
+    idle, invested = (
+        backtest(Weights(settings, [weight] * 10), market, [rows])[0]
+        for weight, rows in ((0, range(1, 11)), (1, range(11, 21)))
+    )
+    twin = twin_returns([idle, invested])
+    assert twin.sum() == pytest.approx(invested.returns.sum())
+    assert twin[10] == pytest.approx(0.01 / 11)

@@ -208,8 +208,10 @@ def _straight(prices: _Prices) -> int | None:
         steady = size[run][bend[run] <= 1.5 * tick]
         # The odds against each step landing within a tick of the last; half a bit for its sign.
         bits = np.log2(np.maximum(steady / np.maximum(off_line, tick), 1)) + 0.5
-        # Converted or rescaled prices hide their tick, but it still shows in steps that reverse.
-        usual = np.mean(turn[nearby] < 0.01 * size[nearby])
+        # Converted or rescaled prices hide their tick, but it shows in how often nearby steps
+        # reverse or repeat.
+        alike = np.minimum(turn[nearby], bend[nearby]) < 0.01 * size[nearby]
+        usual = (alike.sum() - np.sum(bend[run] < 0.01 * size[run])) / len(alike)
         if np.minimum(bits, -np.log2(max(usual, 2.0**-PROOF_BITS))).sum() >= PROOF_BITS:
             return int(start)
     return None

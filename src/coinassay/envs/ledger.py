@@ -1,5 +1,6 @@
 """What happened in one episode, bar by bar, and the figures that follow from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -111,8 +112,7 @@ class Ledger:
     @cached_property
     def passive(self) -> np.ndarray:
         """The returns of a twin with the same exposure, no timing and no costs."""
-        returns = self.market.coin_returns(self.rows)
-        return passive_returns(self.held, returns, self.holdable)
+        return twin_returns([self])
 
     @property
     def position_changes(self) -> int:
@@ -136,6 +136,15 @@ class Ledger:
 
     def _before(self, array: np.ndarray) -> np.ndarray:
         return array[self.rows.start - 1 : self.rows.stop - 1]
+
+
+def twin_returns(ledgers: Sequence[Ledger]) -> np.ndarray:
+    """The passive returns of one strategy's episodes, end to end.
+
+    They share one twin, since a twin that starts afresh takes part of a slow edge for exposure.
+    """
+    parts = ((each.held, each.market.coin_returns(each.rows), each.holdable) for each in ledgers)
+    return passive_returns(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 
 def _inverse(equity: np.ndarray) -> np.ndarray:

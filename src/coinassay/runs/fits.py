@@ -11,6 +11,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from coinassay.envs import Ledger
+from coinassay.envs.ledger import twin_returns
 from coinassay.files import atomic_write
 from coinassay.metrics import log_returns
 
@@ -81,7 +82,7 @@ class Fit:
             sums = [getattr(ledger, name).sum(axis=0) for ledger in ledgers]
             return (np.sum(sums, axis=0) / bars).tolist()
 
-        passive, late = joined("passive"), np.concatenate(late_returns)
+        passive, late = twin_returns(ledgers), np.concatenate(late_returns)
         bars = len(passive)
         return cls(
             seconds=0.0,
