@@ -42,5 +42,5 @@ def test_only_an_edge_that_pays_within_a_few_bars_adds_short_intervals():
 
 def test_perpetuals_are_traded_half_as_often():
     perpetuals = replace(HOURLY, funding=np.zeros(HOURLY.close.shape))
-    longest = choices(perpetuals, kind="perpetual", fee=0.002)[-1]
-    assert longest == pytest.approx(2 * choices(HOURLY, fee=0.002)[-1], abs=2)
+    longest = choices(perpetuals, kind="perpetual")[-1]
+    assert longest == pytest.approx(2 * choices(HOURLY)[-1], abs=2)
