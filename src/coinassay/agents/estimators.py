@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from coinassay.agents.strategy import Recipe, Trained
+from coinassay.agents.strategy import Recipe, Trained, fit_scaler
 from coinassay.agents.strategy_settings import EstimatorOptions, StrategySettings
 from coinassay.code import blame
 from coinassay.data.features import Scaler
@@ -36,7 +36,7 @@ class Estimator(Trained):
     @classmethod
     def fit(cls, market: Market, ranges: Sequence[range], recipe: Recipe, seed: int) -> "Estimator":
         strategy = _strategy(recipe)
-        scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
+        scaler = fit_scaler(market, ranges, recipe)
         options = strategy.options(EstimatorOptions)
         inputs, labels = samples(market, ranges, scaler, recipe.market, options)
         model = strategy.new_estimator()

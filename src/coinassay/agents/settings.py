@@ -22,7 +22,7 @@ class AgentSettings(Settings):
     """The algorithm and its hyperparameters. A trial overrides some of them."""
 
     algorithm: Literal["ppo", "td3", "sac"] = "ppo"
-    """The stable-baselines3 algorithm."""
+    """Which of our own learners to use. For stable-baselines3's, see [strategy]."""
     network: Literal["shared", "joint"] = "shared"
     """One network applied to each coin in turn, or one that sees every coin (the paper)."""
     width: int = Field(default=16, ge=1, le=8192)

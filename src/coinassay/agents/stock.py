@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from coinassay.agents.learning.vec_env import MarketVecEnv
-from coinassay.agents.strategy import Checkpoint, Recipe, Trained
+from coinassay.agents.strategy import Checkpoint, Recipe, Trained, fit_scaler
 from coinassay.agents.strategy_settings import StockOptions, StrategySettings
 from coinassay.code import blame
 from coinassay.data.features import Scaler
@@ -62,7 +62,7 @@ class StockPolicy(Trained):
         strategy = recipe.strategy
         assert strategy
         options = strategy.options(StockOptions)
-        scaler = Scaler.fit(market.features, market.close, ranges, recipe.features)
+        scaler = fit_scaler(market, ranges, recipe)
         market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
         episodes = options.model_dump(exclude={"steps", "reward", "callbacks"})
         for_env = recipe.model_copy(update={"agent": type(recipe.agent)(**episodes)})

@@ -9,6 +9,7 @@ from datetime import timedelta
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from safetensors import SafetensorError
@@ -38,6 +39,7 @@ KINDS = {
     "committee": "coinassay.agents.committee:Committee",
 }
 _SCALER_ARRAYS = [field.name for field in fields(Scaler) if field.name != "names"]
+_scalers: WeakKeyDictionary[Market, dict[tuple, Scaler]] = WeakKeyDictionary()
 
 
 class Recipe(Settings):
@@ -103,6 +105,15 @@ def _joined(known: Features, more: Features) -> Features:
         max(known.lookback_bars, more.lookback_bars),
         known.has_price_levels or more.has_price_levels,
     )
+
+
+def fit_scaler(market: Market, ranges: Sequence[range], recipe: Recipe) -> Scaler:
+    """The scaler of these training rows. Every trial and seed of a split shares it."""
+    known, long_short = _scalers.setdefault(market, {}), recipe.market.perpetual
+    key = (tuple(ranges), recipe.features.model_dump_json(), long_short)
+    if key not in known:
+        known[key] = Scaler.fit(market.features, market.close, ranges, recipe.features, long_short)
+    return known[key]
 
 
 class Checkpoint(NamedTuple):

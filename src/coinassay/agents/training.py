@@ -14,8 +14,7 @@ from coinassay.agents.learning.numba_backend import NumbaNetwork
 from coinassay.agents.learning.off_policy import SAC, TD3
 from coinassay.agents.learning.ppo import PPO
 from coinassay.agents.settings import AgentSettings
-from coinassay.agents.strategy import Checkpoint, Recipe
-from coinassay.data.features import Scaler
+from coinassay.agents.strategy import Checkpoint, Recipe, fit_scaler
 from coinassay.envs import Market
 from coinassay.errors import DivergedError
 
@@ -29,9 +28,7 @@ def fit_agent(market: Market, ranges: Sequence[range], recipe: Recipe, seed: int
     The rewards on its curve are in the market's unit, before `agent.reward_scale`.
     """
     settings, backend = recipe.agent, choose_backend(recipe.agent)
-    scaler = Scaler.fit(
-        market.features, market.close, ranges, recipe.features, recipe.market.perpetual
-    )
+    scaler = fit_scaler(market, ranges, recipe)
     market_seed, learner_seed = np.random.SeedSequence(seed).generate_state(2).tolist()
     episodes = Episodes(market, ranges, recipe, scaler, market_seed)
     transitions = settings.transitions(market.breadth)
