@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from coinassay.config.model import HORIZON
 from coinassay.files import quoted
+from coinassay.pbo.checks import amount
 from coinassay.runs.folder import Run
 
 
@@ -45,8 +46,13 @@ def next_steps(run: Run) -> list[Step]:
     slower = again(
         "Decide less often, so that a trade can pay.", "slower", *fixed(HORIZON, interval)
     )
-    capital = verdict.capacity or config.market.initial_cash / 100
-    smaller = again("Trade with less capital.", "smaller", f"market.initial_cash={capital:.1g}")
+    # Well below the capacity, since another run has a higher bar to pass.
+    capital = (verdict.capacity or config.market.initial_cash / 10) / 10
+    smaller = again(
+        "Trade with less capital.",
+        "smaller",
+        f"market.initial_cash={amount(capital).replace(',', '')}",
+    )
     mostly_impact = run.trading.impact.sum() > run.trading.cost.sum() / 2
     more_data = Step(
         "Add years and coins. This fetches every pair that Binance has had, dead ones too.",
