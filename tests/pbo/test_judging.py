@@ -244,6 +244,13 @@ def test_a_bar_late_it_keeps_its_lead_or_stays_significant():
         assert judge(run(matrix, {"late_lead": kept * matrix.mean()})).accepted == accepted
 
 
+def test_the_same_ratio_in_a_calmer_test_period_is_no_shortfall():
+    lead = SKILLED.mean().max() / 3
+    noise = exactly([0], seed=3).trial_0
+    assert judge(run(SKILLED, test_returns=noise / 2 + lead)).accepted
+    assert judge(run(SKILLED, test_returns=noise + lead / 2)).cause == "test_shortfall"
+
+
 def test_one_ruinous_bar_in_the_test_period_is_no_excuse_for_itself():
     crashed = run(SKILLED).test_returns.to_numpy().copy()
     crashed[500] = -0.96

@@ -7,7 +7,7 @@ from math import expm1, floor, hypot, log10, sqrt
 import numpy as np
 from scipy.special import stdtr
 
-from coinassay.metrics import Floats, cumulative_return
+from coinassay.metrics import Floats, cumulative_return, ratio, volatility
 from coinassay.pbo.candidates import Candidate
 from coinassay.pbo.cscv import cscv
 from coinassay.pbo.evidence import Evidence
@@ -22,7 +22,7 @@ REFIT_SPREAD = 0.3
 COSTLY = 0.25
 """Costs are named as the cause only above this share of the lead that is left."""
 WILDEST_TEST = 2
-"""How many times validation's volatility may excuse a shortfall in the test period."""
+"""How many times wilder, or calmer, than validation a test period is allowed for."""
 ACTIVITY_FACTOR = 5
 """How far exposure and turnover may lie beyond validation's quietest and busiest stretches."""
 
@@ -260,6 +260,9 @@ def veto(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) ->
     usual_error = validation.error * sqrt(len(candidate.lead) / len(agent))
     test_error = min(test.error, WILDEST_TEST * usual_error or test.error)
     error = hypot(test_error, validation.error, REFIT_SPREAD * promised)
+    if promised > 0:  # what is promised is a ratio, and a calmer market pays less for it
+        calm = ratio(volatility(agent - passive), volatility(candidate.lead))
+        promised *= float(np.clip(calm, 1 / WILDEST_TEST, 1))
     t = (test.mean - promised) / error if error else 0.0
     p_value = float(stdtr(min(test.freedom, validation.freedom), t))
     short = p_value < settings.significance
