@@ -259,10 +259,10 @@ def veto(evidence: Evidence, candidate: Candidate, settings: VerdictSettings) ->
     # One ruinous bar would otherwise widen the error as much as the shortfall.
     usual_error = validation.error * sqrt(len(candidate.lead) / len(agent))
     test_error = min(test.error, WILDEST_TEST * usual_error or test.error)
-    error = hypot(test_error, validation.error, REFIT_SPREAD * promised)
     if promised > 0:  # what is promised is a ratio, and a calmer market pays less for it
         calm = ratio(volatility(agent - passive), volatility(candidate.lead))
         promised *= float(np.clip(calm, 1 / WILDEST_TEST, 1))
+    error = hypot(test_error, validation.error, REFIT_SPREAD * promised)
     t = (test.mean - promised) / error if error else 0.0
     p_value = float(stdtr(min(test.freedom, validation.freedom), t))
     short = p_value < settings.significance
