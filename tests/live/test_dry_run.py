@@ -219,7 +219,7 @@ def test_a_journal_of_release_0_1_resumes_under_the_label(tmp_path):
 def test_a_refit_trades_on_in_the_journal_until_it_is_withdrawn(candles, tmp_path, monkeypatch):
     times = [str(candles.times[row]) for row in (0, 4000, 4500)]
     periods = f"data.train={times[:2]}", f"data.test={times[1:]}"
-    run = small_search(tmp_path, candles, *periods)
+    run = small_search(tmp_path, candles, *periods, "search.trials=1")
     monkeypatch.setattr("coinassay.workflows.retrain.open_workers", InProcess().open)
     first = export(run).path
     with Replay(run, candles, tmp_path / "journal.jsonl") as replay:
