@@ -87,9 +87,9 @@ def real_candles(store: Path) -> Candles:
     return replace(candles, volume=candles.volume * DEEPER)
 
 
-def measure(store: Path, job: tuple[Row, int]) -> dict:
+def measure(store: Path, seeds: str, job: tuple[Row, int]) -> dict:
     (row, number), start = job, time.process_time()
-    real, seed = real_candles(store), zlib.crc32(f"{row.name}, market {number}".encode())
+    real, seed = real_candles(store), zlib.crc32(f"{row.name}, {seeds} {number}".encode())
     long_short = row.kind == "cross-sectional"
     if long_short:
         real = replace(real, funding=np.zeros(real.close.shape))
@@ -165,6 +165,7 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--candles", type=Path, help="without it, only print the table")
     parser.add_argument("--processes", type=int, default=2)
+    parser.add_argument("--seeds", default="market", help="any word, which names a set of seeds")
     parser.add_argument("--rows", default="", help="only the rows whose name begins with this")
     options = parser.parse_args()
     text = options.results.read_text() if options.results.exists() else ""
@@ -175,7 +176,7 @@ def main() -> None:
         jobs = [(row, n) for row in rows for n in range(row.markets) if (row.name, n) not in done]
         jobs.sort(key=lambda job: job[1] / job[0].markets)  # so that a partial result is balanced
         with ProcessPoolExecutor(options.processes) as pool, options.results.open("a") as file:
-            for line in pool.map(partial(measure, options.candles), jobs):
+            for line in pool.map(partial(measure, options.candles, options.seeds), jobs):
                 print(json.dumps(line), file=file, flush=True)
                 lines.append(line)
     print(summary(lines).to_string() if lines else "Nothing is measured yet. Give --candles.")
