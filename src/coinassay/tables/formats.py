@@ -60,8 +60,9 @@ def read_table(path: Path | str, pick: Pick = lambda header: range(len(header.na
     """
     path = Path(path).expanduser()
     if not path.is_file():
-        problem = "is a folder. Name a file in it" if path.is_dir() else "does not exist. Check it"
-        raise InputError(f"{path} {problem}.")
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Name a file in it.")
+        raise InputError(f"{path} does not exist. Check the path.")
     suffix = _suffix(path)
     if suffix in _PICKLES:
         raise InputError(f"{path} is a pickle, which can run code. Save it as Parquet or CSV.")
