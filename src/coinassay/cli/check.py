@@ -40,13 +40,14 @@ def check(
         f"{time_name(candles.times[-1])} UTC.\n"
         "No sign of smoothed or filled-in prices, different clocks or mixed quotes.\n"
     )
-    notes = quality.notes(candles)
+    health = quality.health(candles)
+    notes = quality.notes(candles, health)
     typer.echo("\n".join(f"- {note}" for note in notes) or "No gaps, flat runs or outliers.")
     typer.echo()
     if every_coin or coins <= LISTED_COINS:
-        _show(quality.health_frame(candles))
+        _show(quality.health_frame(candles, health))
     if every_coin:
-        typer.echo("\n".join(["", *(n for coin in quality.health(candles) for n in coin.notes)]))
+        typer.echo("\n".join(["", *(n for coin in health for n in coin.notes)]))
     elif notes or coins > LISTED_COINS:
         typer.echo("--all lists every coin and each of its faults; --symbol picks one.")
 

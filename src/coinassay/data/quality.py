@@ -84,9 +84,12 @@ def health(candles: Candles) -> list[CoinHealth]:
     ]
 
 
-def notes(candles: Candles) -> list[str]:
-    """A sentence on each kind of fault, the gravest first, however many coins have it."""
-    coins = health(candles)
+def notes(candles: Candles, coins: Sequence[CoinHealth] = ()) -> list[str]:
+    """A sentence on each kind of fault, the gravest first, however many coins have it.
+
+    `coins` is their `health`, if that is known already.
+    """
+    coins = coins or health(candles)
     listed = [coin for coin in coins if coin.bars]
     sentences = [
         _about(
@@ -132,7 +135,7 @@ def notes(candles: Candles) -> list[str]:
     return list(filter(None, sentences))
 
 
-def health_frame(candles: Candles) -> pd.DataFrame:
+def health_frame(candles: Candles, coins: Sequence[CoinHealth] = ()) -> pd.DataFrame:
     """`health` as a table of text, one row a coin."""
     return pd.DataFrame(
         {
@@ -144,7 +147,7 @@ def health_frame(candles: Candles) -> pd.DataFrame:
             "Flat run": f"{coin.longest_flat_bars:,}",
             "Outliers": f"{coin.outliers:,}",
         }
-        for coin in health(candles)
+        for coin in coins or health(candles)
     )
 
 

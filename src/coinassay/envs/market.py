@@ -113,8 +113,9 @@ def build_market(
     universe: UniverseSettings | None = None,
 ) -> Market:
     """Put candles, their features, their costs and the risk rule side by side."""
-    trading, member = listings.trades(candles), members(candles, settings, universe)
-    ended = ~previous(members(candles, settings), False) | listings.first_bars(candles)
+    trading, alive = listings.trades(candles), members(candles, settings)
+    member = universe.members(candles, alive) if universe else alive
+    ended = ~previous(alive, False) | listings.first_bars(candles)
     half_spread, impact = costs.estimate(candles)
     return Market(
         candles=candles,

@@ -12,7 +12,7 @@ from coinassay.agents import Committee, Trained
 from coinassay.agents.reliance import reliance
 from coinassay.config.search import choices_of
 from coinassay.cv import paths
-from coinassay.data.quality import health_frame, notes
+from coinassay.data.quality import health, health_frame, notes
 from coinassay.envs import Market
 from coinassay.metrics import log_returns
 from coinassay.pbo import Evidence, calendar_matrix, choose_route, judge, position_matrix
@@ -111,6 +111,7 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
     assert evidence.passive is not None
     trading, bars = evidence.trading.loc[judged].mean(), len(evidence.calendar)
     listed = np.array(manifest.symbols)[study.market.close[manifest.train.stop - 1] > 0]
+    coins = health(study.candles)
     summary = Summary(
         winner=evidence.winner,
         values=run.proposals()[winner],
@@ -130,7 +131,7 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
         learning=_learning(run, winner),
         seed_noise=_seed_noise(run, winner, np.nan_to_num(trials.score.std())),
         agent_hash=agent.digest(),
-        data_notes=notes(study.candles),
+        data_notes=notes(study.candles, coins),
     )
     tables = {
         "matrix": evidence.matrix,
@@ -141,7 +142,7 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
         "backtest": test.equity,
         "ledger": test.ledger,
         "correlations": _correlations(study),
-        "health": health_frame(study.candles),
+        "health": health_frame(study.candles, coins),
     }
     for name, table in tables.items():
         write_table(draft / f"{name}.parquet", table)
