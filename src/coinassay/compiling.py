@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, njit, types
-from numba.core import caching, cgutils
+from numba.core import caching, cgutils, compiler
 from numba.core.runtime import rtsys
 
 # For a helper that allocates nothing, and that only compiled code calls. It is compiled into its
@@ -52,6 +52,17 @@ def compiled(signature: Any = None, **options: Any) -> Callable[[Callable[..., A
     return decorate
 
 
+class Disjoint(compiler.Compiler):
+    """A `pipeline_class` for a function that reaches each array it writes by one argument alone.
+
+    The compiler may then keep a value in a register while it stores into another array.
+    """
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
 class _QuickCache(caching.FunctionCache):
     """numba's own first imports all of its compiler, for 0.25 s. Compiled code needs far less."""
 
@@ -59,6 +70,20 @@ class _QuickCache(caching.FunctionCache):
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+    def signatures(self, context: Any) -> list[Any]:
+        """Those that it holds for this processor."""
+        keys = self._cache_file._load_index()
+        return [key[0] for key in keys if key == self._index_key(key[0], context.codegen())]
+
+
+def load_ahead(*modules: str) -> None:
+    """Load the cached code of these modules' functions, in a process that has time to spare."""
+    for module in modules:
+        for value in list(vars(sys.modules[module]).values()):
+            if isinstance(cache := getattr(value, "_cache", None), _QuickCache):
+                for signature in cache.signatures(value.targetctx):
+                    value.compile(signature)
 
 
 def _compiled_imports(module: str, found: set[str]) -> set[str]:

@@ -49,11 +49,12 @@ class Estimator(Trained):
         inputs, labels = samples(market, split.ranges, scaler, recipe.market, options)
         model = new_estimator(strategy)
         with blame(f"Fitting {strategy.name}"):
-            if hasattr(model, "get_params"):
-                unseeded = (key for key, value in model.get_params().items() if value is None)
-                seeds = [key for key in unseeded if key.rpartition("__")[2] == "random_state"]
+            seeds = _unset_seeds(model)
+            if seeds:
                 model.set_params(**dict.fromkeys(seeds, seed % 2**32))
             model.fit(inputs, labels - labels.mean() * options.detrend)
+            if seeds:  # so that fits which their seeds did not change are stored alike
+                model.set_params(**dict.fromkeys(seeds, 0))
         with blame(f"Storing {strategy.name} without a pickle"):
             return cls(recipe, scaler, dump_estimator(model))
 
@@ -162,6 +163,13 @@ def new_estimator(strategy: StrategySettings) -> Any:
     return estimator
 
 
+def _unset_seeds(model: Any) -> list[str]:
+    """The names of the `random_state` parameters, its own or its parts', that are None."""
+    parameters = model.get_params() if hasattr(model, "get_params") else {}
+    unset = (name for name, value in parameters.items() if value is None)
+    return [name for name in unset if name.rpartition("__")[2] == "random_state"]
+
+
 def samples(
     market: Market,
     ranges: Sequence[range],
@@ -214,5 +222,8 @@ def _inputs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The features as an agent would see them, and the (rows, coins) mask of those returned."""
     inputs = Simulator(market, settings, scaler, len(rows)).inputs_at(rows)
-    usable = market.in_universe[rows] & ~np.isnan(market.features[rows]).all(axis=2)
+    usable = market.in_universe[rows]
+    # Only where the first feature is unknown can all of them be.
+    places, coins = np.nonzero(usable & np.isnan(market.features[rows, :, :1]).all(axis=2))
+    usable[places, coins] = ~np.isnan(market.features[rows[places], coins]).all(axis=1)
     return inputs[usable.ravel()].astype(float), usable

@@ -69,7 +69,8 @@ class Rule(Trained):
         for rows in episodes:
             decided = slice(rows.start - 1 - start, rows.stop - 1 - start)
             _check_limits(trace, decided, self.settings)
-            targets.append(on_decision_bars(trace.values[decided], self.settings))
+            weights = np.ascontiguousarray(trace.values[decided])  # bar by bar, as they are traded
+            targets.append(on_decision_bars(weights, self.settings))
         return targets
 
     def with_history(self, market: Market, stop: int) -> Self:
@@ -123,9 +124,7 @@ class Rule(Trained):
                 with blame(strategy.name):
                     result = function(candles)
                 values = _as_table(result, frames["close"], strategy.name)
-                held = np.zeros(values.shape)
-                np.copyto(held, values, where=frames["universe"].to_numpy() & ~np.isnan(values))
-                return held
+                return np.where(frames["universe"].to_numpy() & ~np.isnan(values), values, 0.0)
 
             yield weights
 

@@ -10,6 +10,7 @@ import typer
 
 from coinassay.cli import combine, controls, data, live, logbook, pbo, report, reproduce, run
 from coinassay.errors import CoinassayError
+from coinassay.memory import keep_freed_memory
 
 app = typer.Typer(
     help="Find out whether a crypto trading strategy has an edge or only fits its backtest.",
@@ -28,8 +29,11 @@ def main() -> None:
     # fifth of a short command's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    keep_freed_memory()
     # An idle thread of OpenBLAS spins for a tenth of a second, on a core that a worker could use.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    # Arrow's own allocator would not share the memory that it frees with NumPy.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     for stream in (sys.stdout, sys.stderr):  # a console that lacks × or α still gets the rest
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -5,10 +5,8 @@ from typing import Annotated
 
 import typer
 
-from coinassay.cli.progress import watching
 from coinassay.cli.results import AsJson, print_run
 from coinassay.cli.run import Overrides, Workers
-from coinassay.cli.starting import workers_and_report
 
 app = typer.Typer()
 
@@ -33,6 +31,9 @@ def combine(
     as_json: AsJson = False,
 ) -> None:
     """Trade several strategies in one account, at equal risk, and judge them as one run."""
+    from coinassay.cli.progress import watching
+    from coinassay.cli.starting import workers_and_report
+
     with workers_and_report(workers) as write_report:
         from coinassay.workflows.combine import combine
 

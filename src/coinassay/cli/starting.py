@@ -35,6 +35,7 @@ def workers_and_report(count: int | None, local: bool = True) -> Iterator[Callab
         from coinassay.search.spares import forked
 
         import_module("coinassay.workflows.run")
+        import_module("scipy.special")  # which both the verdict and the report need
         writer = stack.enter_context(forked(_serve_report)) if is_fresh else None
         yield partial(_write_report, writer)
 
@@ -61,6 +62,6 @@ def _serve_report() -> None:
     from coinassay.runs import Run
 
     with suppress(Exception):
-        import_module("coinassay.workflows.report")
+        import_module("coinassay.workflows.report").warm_up()
         _write_report(None, Run.open(pickle.load(sys.stdin.buffer)))
         sys.exit(0)

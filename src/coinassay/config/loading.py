@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +37,12 @@ from coinassay.importing.candles import read_coins
 from coinassay.importing.funding import read_funding
 
 
+class Loaded(NamedTuple):
+    candles: Candles
+    finer: dict[str, Bars]
+    """The shorter bars that the store holds of each column, where it has any."""
+
+
 def load(
     settings: DataSettings,
     warmup_bars: int | None = None,
@@ -47,6 +54,10 @@ def load(
     period, so a store that grows later gives the same candles. With `data.funding` they carry
     their funding, which is NaN where it is unknown: see `require_funding`.
     """
+    return _loaded(settings, warmup_bars, progress).candles
+
+
+def _loaded(settings: DataSettings, warmup_bars: int | None, progress: Progress | None) -> Loaded:
     source = _fetched(settings, warmup_bars, progress)
     coins = read_instruments(settings, settings.symbols, settings.timeframe)
     start = None
@@ -55,13 +66,13 @@ def load(
     return _joined(coins, settings, start, source)
 
 
-def candles_of(
+def load_for(
     config: Config, warmup_bars: int | None = None, progress: Progress | None = None
-) -> Candles:
-    """`load`, or for a portfolio the columns that its members trade, which are not fetched."""
+) -> Loaded:
+    """As `load`, or for a portfolio the columns that its members trade, which are not fetched."""
     data, portfolio, kind = config.data, config.portfolio, config.market.kind
     if portfolio is None:
-        return load(data, warmup_bars, progress)
+        return _loaded(data, warmup_bars, progress)
     coins = read_instruments(data, data.symbols, data.timeframe, lenient=True)
     stored = set(instruments_of(list(coins), kind))
     wanted = set(map(store_name, data.symbols or ()))
@@ -81,11 +92,13 @@ def _joined(
     settings: DataSettings,
     start: datetime | None = None,
     source: Source | None = None,
-) -> Candles:
+) -> Loaded:
     candles = join(coins, start, settings.test[1] if settings.test else None)
     if settings.perpetuals and not has_both_kinds(candles.symbols):
         raise InputError(f"{settings.perpetuals} has no bars in this period. Fetch or import them.")
-    return candles if settings.funding is None else _funded(candles, settings.funding, source)
+    if settings.funding is not None:
+        candles = _funded(candles, settings.funding, source)
+    return Loaded(candles, {name: bars.finer for name, bars in coins.items() if bars.finer})
 
 
 def read_instruments(

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,21 @@ from coinassay.data.listings import Listings
 
 VolumeUnit = Literal["base", "quote", "absent"]
 BLOCK_COINS = 8  # one line of the cache
-HASHED_CELLS = 30_000  # at once, so that they stay in the cache
+HASHED_CELLS = 100_000  # at once, so that they stay in the cache
+
+
+class Coin(NamedTuple):
+    """One column of `Candles` and of their `Listings`."""
+
+    symbol: str
+    open: np.ndarray
+    high: np.ndarray
+    low: np.ndarray
+    close: np.ndarray
+    volume: np.ndarray
+    traded: np.ndarray
+    trades: np.ndarray
+    first_bars: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,24 +62,37 @@ class Candles:
     def __len__(self) -> int:
         return len(self.times)
 
-    def __getitem__(self, rows: slice) -> "Candles":
-        return replace(self, times=self.times[rows], **self._each(lambda array: array[rows]))
+    def __getitem__(self, rows: slice | np.ndarray) -> "Candles":
+        part = replace(self, times=self.times[rows], **self._each(lambda array: array[rows]))
+        # A coin's life is counted from the first row, so a part that starts later has its own.
+        if isinstance(rows, slice) and rows.start in (None, 0) and rows.step in (None, 1):
+            self._pass_listings(part, lambda array: array[rows])
+        return part
 
     def of(self, coins: Sequence[int] | np.ndarray) -> "Candles":
         """The candles of these columns alone."""
-        return replace(
+        part = replace(
             self,
             symbols=tuple(self.symbols[coin] for coin in coins),
             volume_units=self.volume_units and tuple(self.volume_units[coin] for coin in coins),
             **self._each(lambda array: array.take(coins, axis=1)),
         )
+        self._pass_listings(part, lambda array: array.take(coins, axis=1))
+        return part
 
-    def each_coin(self) -> Iterator["Candles"]:
+    def _pass_listings(self, part: "Candles", change: Callable[[np.ndarray], np.ndarray]) -> None:
+        """If they are known, `part` need not work them out again."""
+        if known := vars(self).get("listings"):
+            vars(part)["listings"] = Listings(change(known.trades), change(known.first_bars))
+
+    def each_coin(self) -> Iterator[Coin]:
         """Each column alone. They are taken in blocks, since one at a time would miss the cache."""
-        coins = range(len(self.symbols))
-        for start in coins[::BLOCK_COINS]:
-            block = self.of(coins[start : start + BLOCK_COINS])
-            yield from (block.of([coin]) for coin in range(len(block.symbols)))
+        tables = [getattr(self, name) for name in (*COLUMNS, "traded")]
+        tables += [self.listings.trades, self.listings.first_bars]
+        for start in range(0, len(self.symbols), BLOCK_COINS):
+            block = slice(start, start + BLOCK_COINS)
+            by_coin = [np.ascontiguousarray(table[:, block].T) for table in tables]
+            yield from map(Coin, self.symbols[block], *by_coin)
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -108,7 +135,8 @@ class Candles:
         digest.update(self.times.as_unit("ns").asi8.tobytes())
         for array in self._arrays().values():
             for rows in np.array_split(array, 1 + array.size // HASHED_CELLS):
-                digest.update(np.nan_to_num(rows).tobytes())
+                finite = rows if np.isfinite(rows).all() else np.nan_to_num(rows)
+                digest.update(np.ascontiguousarray(finite).data)
         if set(self.volume_units) - {"base"}:
             digest.update(" ".join(self.volume_units).encode())
         for name, array in sorted(self.optional.items()):

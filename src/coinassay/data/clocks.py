@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import fft
+import scipy
 
 from coinassay.data.candles import Candles
 from coinassay.data.naming import some_of, timeframe_name
@@ -33,12 +33,12 @@ def _fixed_lags(candles: Candles, moves: np.ndarray) -> Iterator[str]:
     reach = len(candles) // 2
     if len(moves) < 2 or reach < 2:
         return
-    length = fft.next_fast_len(len(candles) + reach, real=True)
-    spectra = fft.rfft(moves.astype(np.float32), length)
+    length = scipy.fft.next_fast_len(len(candles) + reach, real=True)
+    spectra = scipy.fft.rfft(moves.astype(np.float32), length)
     lags = np.arange(-reach, reach + 1)
     found = []
     for clock in _busiest(moves)[: max(FEWEST_CLOCKS, COMPARED_PAIRS // len(moves))]:
-        sums = fft.irfft(spectra * spectra[clock].conj(), length)[:, lags]
+        sums = scipy.fft.irfft(spectra * spectra[clock].conj(), length)[:, lags]
         shifted = {
             coin: lag
             for coin in range(len(moves))

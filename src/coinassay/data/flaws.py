@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtrc
+import scipy
 
-from coinassay.data.candles import COLUMNS, Candles
+from coinassay.data.candles import Candles, Coin
 from coinassay.data.clocks import different_clocks
 from coinassay.data.naming import DOLLARS, quote_currency, some_of, time_name
 from coinassay.data.stretches import PROOF, SHORTEST_STRETCH, Stretches
@@ -69,7 +69,7 @@ def flaws(candles: Candles) -> list[str]:
     finders = (_trailing, _straight, _averaged, _stale, _spliced, _bad_prints)
     moves = np.zeros((len(candles.symbols), len(candles)), np.int8)
     for coin, own in enumerate(candles.each_coin()):
-        symbol, prices = candles.symbols[coin], _Prices.of(own)
+        symbol, prices = own.symbol, _Prices.of(own)
         moves[coin, prices.rows] = np.sign(prices.close - prices.last_close)
         for kind, find in zip(SYMPTOMS, finders, strict=True):
             if (start := find(prices)) is not None:
@@ -116,12 +116,18 @@ class _Prices:
     volume: np.ndarray
 
     @classmethod
-    def of(cls, coin: Candles) -> "_Prices":
-        open_, high, low, close, volume = (getattr(coin, name)[:, 0] for name in COLUMNS)
-        active = coin.listings.trades[:, 0]
-        rows = np.flatnonzero(active[1:] & active[:-1]) + 1
-        now, last, span = rows, rows - 1, np.log(high[rows] / low[rows])
-        return cls(rows, open_[now], close[now], open_[last], close[last], span, volume[now])
+    def of(cls, coin: Coin) -> "_Prices":
+        now = np.flatnonzero(coin.trades[1:] & coin.trades[:-1]) + 1
+        last = now - 1
+        return cls(
+            rows=now,
+            open=coin.open[now],
+            close=coin.close[now],
+            last_open=coin.open[last],
+            last_close=coin.close[last],
+            span=np.log(coin.high[now] / coin.low[now]),
+            volume=coin.volume[now],
+        )
 
 
 def _trailing(prices: _Prices) -> int | None:
@@ -237,7 +243,8 @@ def _bad_prints(prices: _Prices) -> int | None:
         slack = usual_span[jumps[1:]] + 0.1 * np.abs(first)
         alike = lasting & (np.abs(np.abs(first) - np.abs(second)) < slack)
         undone = np.flatnonzero(alike & (first * second < 0))
-        mostly_undone = len(undone) > 0.8 * alike.sum()
-        if mostly_undone and bdtrc(len(undone) - 1, alike.sum(), 0.5) < BAD_PRINT_CHANCE:
+        if len(undone) <= 0.8 * alike.sum():
+            continue
+        if scipy.special.bdtrc(len(undone) - 1, alike.sum(), 0.5) < BAD_PRINT_CHANCE:
             return int(jumps[undone[0]])
     return None

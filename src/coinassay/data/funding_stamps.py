@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+import scipy
 
 from coinassay.data.bars import as_step
 from coinassay.data.candles import Candles
@@ -51,7 +51,7 @@ def refuse_early_funding(candles: Candles, funding: Mapping[str, Payments]) -> N
 
 def _leads(agreement: pd.DataFrame, false_alarm: float) -> bool:
     leads, follows = _t_statistic(agreement["after"]), _t_statistic(agreement["before"])
-    return leads > NO_REAL_LEAD or leads > max(-ndtri(false_alarm), follows)
+    return leads > NO_REAL_LEAD or leads > max(-scipy.special.ndtri(false_alarm), follows)
 
 
 def _agreement(paid: Payments, candles: Candles, coin: int) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from coinassay.data.candles import Candles
+from coinassay.data.candles import Candles, Coin
 from coinassay.data.naming import count_of, some_of, time_name
 
 FLAT_BARS = 12
@@ -83,11 +83,7 @@ def health(candles: Candles) -> list[CoinHealth]:
     An outlier is a bar whose high or low is further from the previous close than a log return of
     0.2, and than 20 times the median of that distance.
     """
-    active, births = candles.listings.trades, candles.listings.first_bars
-    return [
-        _coin_health(own, active[:, coin], births[:, coin])
-        for coin, own in enumerate(candles.each_coin())
-    ]
+    return [_coin_health(coin, candles.times) for coin in candles.each_coin()]
 
 
 def notes(candles: Candles, coins: Sequence[CoinHealth] = ()) -> list[str]:
@@ -182,34 +178,33 @@ def _survivors(coins: Sequence[CoinHealth], candles: Candles) -> str:
     )
 
 
-def _coin_health(coin: Candles, active: np.ndarray, births: np.ndarray) -> CoinHealth:
+def _coin_health(coin: Coin, times: pd.DatetimeIndex) -> CoinHealth:
     # Exchanges go on writing flat bars without volume for a pair that has ended.
-    stop = len(active) - int(active[::-1].argmax())
-    rows = np.flatnonzero(coin.traded[:stop, 0])
-    times = coin.times[rows]
+    stop = len(times) - int(coin.trades[::-1].argmax())
+    rows = np.flatnonzero(coin.traded[:stop])
     gaps = np.diff(rows) - 1
-    previous = np.log(coin.close[rows[:-1], 0])
-    high, low = np.log(coin.high[rows[1:], 0]), np.log(coin.low[rows[1:], 0])
+    previous = np.log(coin.close[rows[:-1]])
+    high, low = np.log(coin.high[rows[1:]]), np.log(coin.low[rows[1:]])
     reach = np.maximum(high - previous, previous - low)
     moved = np.flatnonzero(np.r_[True, reach > 0, True])
-    reach[births[rows[1:]]] = 0
+    reach[coin.first_bars[rows[1:]]] = 0
     usual = np.median(reach[reach > 0]) if reach.any() else 0
     outliers = np.count_nonzero(reach > max(OUTLIER_MOVE, OUTLIER_MULTIPLE * usual))
     return CoinHealth(
-        symbol=coin.symbols[0],
-        first=times[0] if len(rows) else None,
-        last=times[-1] if len(rows) else None,
+        symbol=coin.symbol,
+        first=times[rows[0]] if len(rows) else None,
+        last=times[rows[-1]] if len(rows) else None,
         bars=len(rows),
-        coverage=len(rows) / len(coin),
-        late_bars=int(rows[0]) if len(rows) else len(coin),
-        ended_early_bars=int(len(coin) - 1 - rows[-1]) if len(rows) else 0,
+        coverage=len(rows) / len(times),
+        late_bars=int(rows[0]) if len(rows) else len(times),
+        ended_early_bars=int(len(times) - 1 - rows[-1]) if len(rows) else 0,
         gaps=int(np.count_nonzero(gaps)),
         missing_bars=int(gaps.sum()),
         longest_gap_bars=int(gaps.max(initial=0)),
-        longest_gap_start=times[gaps.argmax()] + coin.bar if gaps.any() else None,
+        longest_gap_start=times[rows[gaps.argmax()] + 1] if gaps.any() else None,
         longest_flat_bars=int(np.diff(moved).max() - 1),
         outliers=int(outliers),
-        worst_outlier=times[reach.argmax() + 1] if outliers else None,
-        breaks=tuple(coin.times[np.flatnonzero(births)[1:]]),
+        worst_outlier=times[rows[reach.argmax() + 1]] if outliers else None,
+        breaks=tuple(times[row] for row in np.flatnonzero(coin.first_bars)[1:]),
         has_volume=bool((coin.volume > 0).any()),
     )

@@ -6,7 +6,7 @@ and `margin` what a perpetual then pays or risks during the bar. `stops` plans e
 
 import numpy as np
 
-from coinassay.compiling import compiled, inlined, inlined_with, prefetch
+from coinassay.compiling import Disjoint, compiled, inlined, inlined_with, prefetch
 from coinassay.envs.book import stake_share
 from coinassay.envs.fills import cash_out, fill_exit, fill_orders, free_cash, tied_share
 from coinassay.envs.margin import (
@@ -82,7 +82,7 @@ def advance(
         _complete_rewards(prices, rules, books, book, rewards)
 
 
-@_plain
+@compiled(_nrt=False, pipeline_class=Disjoint)
 def follow(prices: Prices, rules: Rules, books: Books, tape: Tape, weights: np.ndarray) -> bool:
     """Trade toward (portfolios, bars, slots) weights, a bar each; NaN orders nothing.
 

@@ -87,7 +87,9 @@ class Ledger:
     @cached_property
     def held(self) -> np.ndarray:
         """The weights that earn each bar's return: after its open, at the close before."""
-        return self._after_open * self._before(self.market.close) * self._per_equity[:, None]
+        held = self._after_open * self._before(self.market.close)
+        held *= self._per_equity[:, None]
+        return held
 
     @property
     def exit_weights(self) -> np.ndarray:
@@ -124,10 +126,15 @@ class Ledger:
         """Its part of `costs`."""
         return self.share(self.totals["impact"])
 
+    @cached_property
+    def coin_returns(self) -> np.ndarray:
+        """The market's, on these bars."""
+        return self.market.coin_returns(self.rows)
+
     @property
     def gains(self) -> np.ndarray:
         """What each coin's moves and funding added to the return before costs, (bars, coins)."""
-        gains = self.held * self.market.coin_returns(self.rows)
+        gains = self.held * self.coin_returns
         exits, (bars, coins) = self.exits, self._exit_cells
         missed = exits["amount"] * (self.close[bars, coins] - exits["price"])
         np.add.at(gains, (bars, coins), missed * self._per_equity[bars])
@@ -153,10 +160,9 @@ class Ledger:
 
         Trading back to the same weight is rebalancing, which any passive holding does.
         """
-        traded, weights = self.fills != 0, np.where(self._after_open != 0, self.targets, 0.0)
-        exited = np.zeros(traded.shape, dtype=bool)
+        exited = np.zeros(self.fills.shape, dtype=bool)
         exited[self._exit_cells] = True
-        return _count_changes(traded, weights, exited, self.holdable)
+        return _count_changes(self.fills, self._after_open, self.targets, exited, self.holdable)
 
     @cached_property
     def holdable(self) -> np.ndarray:
@@ -216,20 +222,25 @@ def _inverse(equity: np.ndarray) -> np.ndarray:
 
 @compiled()
 def _count_changes(
-    traded: np.ndarray, weights: np.ndarray, exited: np.ndarray, holdable: np.ndarray
+    fills: np.ndarray,
+    holdings: np.ndarray,
+    targets: np.ndarray,
+    exited: np.ndarray,
+    holdable: np.ndarray,
 ) -> int:
-    chosen, count = np.full(traded.shape[1], np.nan), 0  # each coin's weight as last counted
-    for row in range(len(traded)):
+    chosen, count = np.full(fills.shape[1], np.nan), 0  # each coin's weight as last counted
+    for row in range(len(fills)):
         changed = False
-        for coin in range(traded.shape[1]):
-            weight, last = weights[row, coin], chosen[coin]
+        for coin in range(fills.shape[1]):
+            weight = targets[row, coin] if holdings[row, coin] else 0.0
+            traded, last = fills[row, coin] != 0, chosen[coin]
             if not holdable[row, coin]:
                 chosen[coin] = np.nan
             elif exited[row, coin]:
                 chosen[coin], changed = 0.0, True
-            elif traded[row, coin] and np.isnan(last):
+            elif traded and np.isnan(last):
                 chosen[coin] = weight
-            elif traded[row, coin] and abs(weight - last) > DECISION_SIZE * abs(last):
+            elif traded and abs(weight - last) > DECISION_SIZE * abs(last):
                 chosen[coin], changed = weight, True
         count += changed
     return count

@@ -12,6 +12,8 @@ from coinassay.data import Candles
 from coinassay.data.listings import previous
 from coinassay.data.naming import some_of
 from coinassay.errors import InputError
+from coinassay.threads import in_threads
+from coinassay.trailing import trailing_count, trailing_mean, trailing_min, trailing_sum
 
 IMPACT_LAW = 2 / 3  # an order's mean price, as a share of the σ√(size / volume) that it moves it
 LOWEST_DAILY_VOLATILITY = 0.01  # so that a price which has stood still is not endlessly deep
@@ -40,14 +42,16 @@ def estimate(
     first_rows = np.isfinite(candles.close).argmax(axis=0)
     coins = coins[np.argsort(first_rows[coins], kind="stable")]
     width = max(1, CHUNK_CELLS // len(candles))
-    for start in range(0, len(coins), width):
-        columns = coins[start : start + width]
+
+    def fill_in(columns: np.ndarray) -> None:
         rows = slice(first_rows[columns[0]], None)
         part, trading = candles[rows].of(columns), listings.trades[rows, columns]
         continues = trading & ~listings.first_bars[rows, columns]
         before = np.where(continues, previous(part.close, np.nan), np.nan)
         half_spread[rows, columns] = _half_spread(part, trading, before)
         impact[rows, columns] = _impact(part, trading, before, assumed_volume or THIN_DAILY_VOLUME)
+
+    in_threads(fill_in, (coins[start : start + width] for start in range(0, len(coins), width)))
     half_spread[~needed] = impact[~needed] = 0
     return half_spread, impact
 
@@ -67,33 +71,31 @@ def require_volume(candles: Candles, needed: np.ndarray) -> None:
 def _half_spread(candles: Candles, trading: np.ndarray, before: np.ndarray) -> np.ndarray:
     """The largest of four estimates, since each is blind on some exchanges' candles."""
     open_, high, low, close = candles.open, candles.high, candles.low, candles.close
+    bars = window_bars(candles.bar)
     steps = np.abs([close - before, open_ - before, close - open_, high - close, close - low])
     smallest = np.fmin.reduce(np.where(trading & (steps > 0), steps, np.nan))
-    half_tick = _trailing(candles, smallest).min().ffill().to_numpy() / close / 2
+    half_tick = _carried(trailing_min(smallest, bars)) / close / 2
 
     # Two trades in a row are a spread apart half the time. A bar of one price may be a close alone.
     consecutive = previous(trading, False) & (high > low)
-    gap = _trailing(candles, np.where(consecutive, abs(np.log(open_ / before)), np.nan)).mean()
+    gap = trailing_mean(np.where(consecutive, abs(np.log(open_ / before)), np.nan), bars)
 
     # Roll (1984): closes that bounce between bid and ask have a covariance of −(half spread)².
     returns = np.log(close / before)
-    bounce = _proved_root(candles, -returns * previous(returns, np.nan))
+    bounce = _proved_root(-returns * previous(returns, np.nan), bars)
 
     # Abdi and Ranaldo (2017): a close lies half a spread off the middle of the bars on both sides
     # of it. This also holds where closes stay at the bid for many bars, which Roll's does not.
     middle = np.sqrt(high * low)
-    aside = _proved_root(
-        candles, np.log(before / previous(middle, np.nan)) * np.log(before / middle)
-    )
-    return np.nan_to_num(np.fmax.reduce([half_tick, gap.to_numpy(), bounce, aside]))
+    aside = _proved_root(np.log(before / previous(middle, np.nan)) * np.log(before / middle), bars)
+    return np.nan_to_num(np.fmax.reduce([half_tick, gap, bounce, aside]))
 
 
-def _proved_root(candles: Candles, products: np.ndarray) -> np.ndarray:
+def _proved_root(products: np.ndarray, bars: int) -> np.ndarray:
     """The root of their trailing mean, as far as chance does not explain it."""
-    window = _trailing(candles, products)
-    error = np.sqrt(_trailing(candles, products**2).sum().to_numpy().clip(min=0))
-    proved = (window.sum().to_numpy() - ROLL_ERRORS * error) / window.count().to_numpy()
-    return np.sqrt(proved.clip(min=0))
+    error = np.sqrt(trailing_sum(products**2, bars))
+    proved = trailing_sum(products, bars) - ROLL_ERRORS * error
+    return np.sqrt(proved.clip(min=0) / trailing_count(products, bars).clip(min=1))
 
 
 def _impact(
@@ -101,13 +103,15 @@ def _impact(
 ) -> np.ndarray:
     """The square-root law. Variance and volume both grow with the bar, so its length cancels."""
     move = np.log(np.where(np.isnan(before), candles.high / candles.low, candles.close / before))
-    variance = _trailing(candles, np.where(trading, move**2, np.nan)).mean().to_numpy()
-    days = candles.bar / timedelta(days=1)
+    bars, days = window_bars(candles.bar), candles.bar / timedelta(days=1)
+    variance = trailing_mean(np.where(trading, move**2, np.nan), bars)
     variance = variance.clip(min=LOWEST_DAILY_VOLATILITY**2 * days)
-    volume = _trailing(candles, np.where(candles.volume > 0, candles.dollar_volume, np.nan)).mean()
-    impact = IMPACT_LAW * np.sqrt(variance / volume.fillna(assumed_volume * days))
-    return impact.ffill().fillna(0).to_numpy()
+    volume = trailing_mean(np.where(candles.volume > 0, candles.dollar_volume, np.nan), bars)
+    volume[np.isnan(volume)] = assumed_volume * days
+    impact = _carried(IMPACT_LAW * np.sqrt(variance / volume))
+    return np.where(np.isnan(impact), 0.0, impact)
 
 
-def _trailing(candles: Candles, values: np.ndarray) -> "pd.api.typing.Rolling":
-    return pd.DataFrame(values, copy=False).rolling(window_bars(candles.bar), min_periods=1)
+def _carried(table: np.ndarray) -> np.ndarray:
+    """With the last known value in place of each NaN."""
+    return pd.DataFrame(table, copy=False).ffill().to_numpy()

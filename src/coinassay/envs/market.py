@@ -145,9 +145,10 @@ class Market:
     def price_moves(self, rows: range) -> np.ndarray:
         """Each price's return from close to close, (rows, coins); 0 where none can be earned."""
         now = slice(rows.start, rows.stop)
-        before, lasting = self.close[rows.start - 1 : rows.stop - 1], ~self.ended[now]
-        moves = np.divide(self.close[now], before, out=np.ones(before.shape), where=lasting)
+        with np.errstate(divide="ignore", invalid="ignore"):  # before a listing
+            moves = self.close[now] / self.close[rows.start - 1 : rows.stop - 1]
         moves -= 1
+        np.copyto(moves, 0.0, where=self.ended[now])
         return moves
 
     def coin_returns(self, rows: range) -> np.ndarray:
@@ -222,14 +223,17 @@ class Market:
         Any features are one table, with a column for each feature and coin.
         """
         candles = self.candles
-        gone = self.ended & ~candles.listings.trades
-        tables = {name: np.where(gone, np.nan, table) for name, table in candles.columns.items()}
-        tables["universe"] = self.in_universe
-        # A copy holds each coin's bars side by side, which is how pandas works through them.
-        frames = {
-            name: pd.DataFrame(values, candles.times, list(candles.symbols), copy=True)
-            for name, values in tables.items()
-        }
+        gone = np.asfortranarray(self.ended & ~candles.listings.trades)
+        symbols = pd.Index(candles.symbols)
+
+        def frame(table: np.ndarray) -> pd.DataFrame:
+            # The copy holds each coin's bars side by side, which is how pandas works through them.
+            values = table.copy(order="F")
+            np.copyto(values, np.nan, where=gone)
+            return pd.DataFrame(values, candles.times, symbols, copy=False)
+
+        frames = {name: frame(table) for name, table in candles.columns.items()}
+        frames["universe"] = pd.DataFrame(self.in_universe, candles.times, symbols, copy=True)
         if self.feature_names:
             values = self.features.transpose(0, 2, 1).reshape(len(candles), -1)
             columns = pd.MultiIndex.from_product([self.feature_names, candles.symbols])

@@ -62,7 +62,7 @@ class Simulator:
         holdings, closing, opening, flows, morning_holdings = np.zeros((5, *shape))
         self.books = Books(
             cash=np.full(portfolios, settings.initial_cash),
-            coins=np.tile(np.arange(shape[1]) % coins, (portfolios, 1)),
+            coins=np.tile(np.arange(shape[1], dtype=np.uint32) % coins, (portfolios, 1)),
             holdings=holdings,
             row=row,
             last_row=last_row,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from coinassay.data.candles import Candles
 from coinassay.errors import InputError
-from coinassay.features.builtin import COIN_UNITS, needed_column, split_comparison
+from coinassay.features.builtin import COIN_UNITS, is_calendar, needed_column, split_comparison
 from coinassay.features.custom import PythonFeature
 from coinassay.features.indicator import Indicator
 from coinassay.features.selection import correlations, sample_rows
@@ -22,6 +22,7 @@ from coinassay.lookahead.isolation import isolated
 from coinassay.lookahead.names import depends_on_names
 from coinassay.lookahead.processes import check_other_process, in_other_process
 from coinassay.lookahead.trace import Frames, Trace
+from coinassay.threads import in_threads
 
 THOROUGH_COINS = 3  # those listed longest; the same function is checked quickly on the others
 THOROUGH_WINDOWS = 12
@@ -71,17 +72,27 @@ def compute_features(
     levels = any(name in COIN_UNITS and name != "volume" for name in plain)
 
     tables = candles.columns | {"dollar_volume": candles.dollar_volume}
-    for coin, rows in lives:
+    waves = {each.name: each for each in indicators[:builtins] if is_calendar(each.name)}
+    times = pd.DataFrame({"close": 0.0}, index=candles.times)
+    shared = {name: _narrowed(wave(times)) for name, wave in waves.items()}  # by all the coins
+
+    def fill_in(life: Life) -> None:
+        coin, rows = life
         columns = {name: table[rows, coin] for name, table in tables.items()}
         bars = pd.DataFrame(columns, index=candles.times[rows])
-        computed: dict[str, np.ndarray] = {}  # `rsi` and `rank_rsi` have one indicator
+        # `rsi` and `rank_rsi` have one indicator.
+        computed = {name: wave[rows] for name, wave in shared.items()}
+        own = np.full((builtins, len(bars)), np.nan, dtype=np.float32)
         for column, indicator in enumerate(indicators[:builtins]):
             first = 0 if indicator.partial else indicator.warmup_bars
             # A candidate that was not chosen is no reason to refuse candles without its column.
             if len(bars) > first and needed_column(indicator.name) in (None, *tables):
                 if indicator.name not in computed:
                     computed[indicator.name] = _narrowed(indicator(bars)[first:])
-                values[rows, coin, column][first:] = computed[indicator.name]
+                own[column, first:] = computed[indicator.name]
+        values[rows, coin, :builtins] = own.T
+
+    in_threads(fill_in, lives)
     for column, name in enumerate(settings.builtin):
         if comparison := split_comparison(name)[0]:
             values[:, :, column] = _compared(comparison, values[:, :, column], member)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
+import scipy
 
 from coinassay.data.candles import Candles
 from coinassay.features.scores import standardise
@@ -144,8 +145,6 @@ class Sample:
 
     def forecast(self, level: float) -> Forecast | None:
         """A ridge regression; None if noise fits as well with a chance above `level`."""
-        from scipy.special import chdtri  # which a worker that runs rules need not load
-
         inputs, returns = self.inputs, self.returns - self.returns.mean()
         products = inputs.T @ inputs
         inverse = np.linalg.inv(products + RIDGE_PENALTY * len(inputs) * np.eye(len(products)))
@@ -158,7 +157,7 @@ class Sample:
         # On noise, t² is about chi-squared with these degrees of freedom (Satterthwaite, 1946).
         hat = inverse @ products
         freedom = np.trace(hat) ** 2 / np.sum(hat * hat.T)
-        if t**2 <= chdtri(freedom, level):
+        if t**2 <= scipy.special.chdtri(freedom, level):
             return None
         # The ridge chooses the direction. The size is that of least squares along it.
         covariance = np.add.reduceat(fitted * returns, self._firsts).sum()

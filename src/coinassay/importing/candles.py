@@ -216,13 +216,15 @@ def _assemble(parts: list[Bars], target: np.timedelta64 | None) -> Bars:
     groups = _by_timeframe(parts, target)
     if target is None:
         return merge(parts)
-    bars, *finer = (resample(merge(group), target) for group in groups)
+    by_timeframe = [merge(group) for group in groups]
+    bars, *finer = (resample(each, target) for each in by_timeframe)
     for others in finer:  # their sums differ a little from the vendor's, so they only fill in
         if new := others[~np.isin(others.times, bars.times)]:
             bars = merge([bars, new])
     if not bars:
         raise InputError(f"{bars.source} is too short for one {timeframe_name(target)} bar.")
-    return bars
+    finest = by_timeframe[-1]
+    return bars if bar_length(finest.times) in (None, target) else replace(bars, finer=finest)
 
 
 def _by_timeframe(parts: list[Bars], target: np.timedelta64 | None) -> list[list[Bars]]:

@@ -12,7 +12,7 @@ from math import sqrt
 from typing import Literal
 
 import numpy as np
-from scipy.special import ndtr
+import scipy
 
 from coinassay.logbook.attempts import Attempt, Daily, Facts, Period, Strength, TestResult
 from coinassay.logbook.likeness import dropped_share, sources_of
@@ -204,7 +204,7 @@ def _best_origin(origins: Sequence[Entry], facts: Facts, history: History) -> tu
 def _repriced(strength: Strength, paid: float, cost_rate: float) -> float:
     """Its normal score, had each trade cost `cost_rate` and not `paid`."""
     t = strength.t + (paid - cost_rate) * strength.per_cost
-    return z_score(float(ndtr(-t)) * strength.charge)
+    return z_score(float(scipy.special.ndtr(-t)) * strength.charge)
 
 
 def _own_z(facts: Facts, cost_rate: float) -> float:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from coinassay.data.listings import bars_since, previous
+from coinassay.data.listings import previous
 from coinassay.errors import InputError
 from coinassay.lookahead.trace import Trace
 
@@ -26,8 +26,8 @@ def measure_history(trace: Trace) -> int | None:
     turns = sides != previous(sides, 0.0)
     # The starts are odd, so that a rule that counts bars from its first is not started in step.
     for start in (bars // 2 | 1, _in_longest_position(sides, turns) | 1):
-        late = trace.attempt(trace.bars(start, bars))
-        while late is not None and not _settles(trace, late, start, settling):
+        wrong = _wrong_when_started(trace, start, bars)
+        while wrong is not None and not _settles(wrong, settling):
             settling *= 2
             if settling > longest:
                 return None
@@ -44,22 +44,31 @@ def measure_history(trace: Trace) -> int | None:
 
 def _in_longest_position(sides: np.ndarray, turns: np.ndarray) -> int:
     """The row after it was opened. A rule that holds on until a signal remembers this longest."""
-    ages = np.where(sides != 0, bars_since(turns), 0)
-    row, coin = np.unravel_index(ages.argmax(), ages.shape)
-    return int(row - ages[row, coin]) + 1
+    bars = len(sides)
+    stops = turns.T.copy()
+    stops[:, 0] = True  # so that no position runs on into the next coin's
+    cells = np.flatnonzero(stops)
+    coins, rows = np.divmod(cells, bars)
+    ages = np.where(sides[rows, coins] != 0, np.diff(cells, append=stops.size) - 1, 0)
+    return int(rows[ages == ages.max()].min()) + 1
 
 
 def _settles_before(trace: Trace, row: int, settling: int) -> bool:
     """Whether the weights are right from `row` on, given as few bars as live trading would give."""
     start = min(row - settling - 1, len(trace) - MARGIN * settling - 1) | 1
-    late = trace.attempt(trace.bars(start, start + MARGIN * settling))
-    return late is not None and _settles(trace, late, start, settling)
+    wrong = _wrong_when_started(trace, start, start + MARGIN * settling)
+    return wrong is not None and _settles(wrong, settling)
 
 
-def _settles(trace: Trace, late: np.ndarray, start: int, settling: int) -> bool:
-    differ = trace.differ(late[settling:], trace.values[start + settling : start + len(late)])
-    soon = differ[: 3 * settling]
-    return bool(soon.sum() <= TIES * soon.size and differ.sum() <= TIES * differ.size)
+def _wrong_when_started(trace: Trace, start: int, stop: int) -> np.ndarray | None:
+    """Which weights are wrong if it is given these bars alone. None if it fails on them."""
+    late = trace.attempt(trace.bars(start, stop))
+    return None if late is None else trace.differ(late, trace.values[start : start + len(late)])
+
+
+def _settles(wrong: np.ndarray, settling: int) -> bool:
+    later, soon = wrong[settling:], wrong[settling : 4 * settling]
+    return all(np.count_nonzero(each) <= TIES * each.size for each in (soon, later))
 
 
 def check_window(trace: Trace, samples: int) -> None:

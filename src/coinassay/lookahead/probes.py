@@ -33,10 +33,11 @@ class _Changes(NamedTuple):
 
     @classmethod
     def of(cls, trace: Trace, rows: range) -> Self:
-        with np.errstate(invalid="ignore"):
-            steps = np.diff(trace.values[rows.start - 1 : rows.stop], axis=0)
-        row, coin = np.divmod(np.flatnonzero(np.abs(steps) > 0), steps.shape[1])
-        return cls(rows.start + row, coin, steps[row, coin], trace.frames["close"].to_numpy())
+        now = trace.values[rows.start : rows.stop]
+        before = trace.values[rows.start - 1 : rows.stop - 1]
+        row, coin = _cells((now > before) | (now < before))
+        steps = now[row, coin] - before[row, coin]
+        return cls(rows.start + row, coin, steps, trace.frames["close"].to_numpy())
 
     def move(self, bars: int) -> np.ndarray:
         """A coin with no price then has listed or ended, which is the largest move of all."""
@@ -127,8 +128,13 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 def _in_outages(trace: Trace, rows: range, horizon: int) -> list[Probe]:
     """The last bars of gaps in the trading, which are often filled from the bar after."""
     volume = trace.frames["volume"].to_numpy()[rows.start : rows.stop + 1]
-    cells = np.argwhere((volume[:-1] == 0) & (volume[1:] > 0))
-    return [Probe(rows.start + row, coin, horizon) for row, coin in cells.tolist()]
+    cells = _cells((volume[:-1] == 0) & (volume[1:] > 0))
+    return [Probe(rows.start + int(row), int(coin), horizon) for row, coin in np.transpose(cells)]
+
+
+def _cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and coins of `np.nonzero`, which is slow on a table."""
+    return np.divmod(np.flatnonzero(mask), mask.shape[1])
 
 
 def with_other_futures(frames: Frames, probes: Sequence[Probe]) -> Frames:

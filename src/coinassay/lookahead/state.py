@@ -33,7 +33,7 @@ def load_afresh(code: Code) -> None:
     names = _module_names(code, package)
     _as_loaded.pop(package, None)
     wanted = [name for name in names if name in sys.modules or name == f"{package}.{code.main}"]
-    for name in [name for name in sys.modules if name.startswith(f"{package}.")]:
+    for name in [name for name in list(sys.modules) if name.startswith(f"{package}.")]:
         del sys.modules[name]
         vars(sys.modules[package]).pop(name.split(".")[1], None)
     with blame("Loading the code"):

@@ -63,10 +63,11 @@ class Trace:
     def differ(self, values: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """Where two results differ by more than rounding."""
         differ = values != expected
-        # Most cells are equal, and this is much faster on the few that are left.
-        differ[differ] = ~np.isclose(
-            values[differ], expected[differ], rtol=1e-6, atol=self.tolerance, equal_nan=True
-        )
+        if differ.any():  # most cells are equal, and this is much faster on the few that are left
+            cells = np.unravel_index(np.flatnonzero(differ), differ.shape)
+            differ[cells] = ~np.isclose(
+                values[cells], expected[cells], rtol=1e-6, atol=self.tolerance, equal_nan=True
+            )
         return differ
 
     def time(self, row: int) -> str:

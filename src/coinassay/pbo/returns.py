@@ -117,12 +117,14 @@ def position_matrix(returns: SplitReturns) -> pd.DataFrame:
     T' is the length of the shortest split. One bar lands in several rows, so its luck can fall
     on both sides of a CSCV split, and this matrix understates PBO.
     """
-    columns = {}
-    for trial, splits in returns.items():
-        vectors = [np.asarray(split, dtype=float) for split in splits]
-        shortest = min(map(len, vectors))
-        columns[trial] = np.mean([vector[:shortest] for vector in vectors], axis=0)
-    return pd.DataFrame(columns)
+    return pd.DataFrame({trial: position_mean(splits) for trial, splits in returns.items()})
+
+
+def position_mean(splits: Sequence[ArrayLike]) -> Floats:
+    """One column of `position_matrix`."""
+    vectors = [np.asarray(split, dtype=float) for split in splits]
+    shortest = min(map(len, vectors))
+    return np.mean([vector[:shortest] for vector in vectors], axis=0)
 
 
 def calendar_matrix(returns: SplitReturns, times: Sequence[pd.Index | ArrayLike]) -> pd.DataFrame:
@@ -147,8 +149,12 @@ class Calendar:
         for trial, splits in returns.items():
             if list(map(np.size, splits)) != self._sizes:
                 raise InputError(f"Trial {trial} needs one return for each time of each split.")
-            columns[trial] = np.bincount(self._rows, np.concatenate(splits)) / self._splits_per_row
+            columns[trial] = self.mean(splits)
         return pd.DataFrame(columns, index=self._index.rename("timestamp"))
+
+    def mean(self, splits: Sequence[ArrayLike]) -> Floats:
+        """One column."""
+        return np.bincount(self._rows, np.concatenate(splits)) / self._splits_per_row
 
 
 def split_benchmark(

@@ -5,7 +5,7 @@ from textwrap import shorten
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+import scipy
 
 from coinassay.pbo.cscv import Cscv
 from coinassay.report import figures
@@ -134,7 +134,7 @@ def influence(scores: pd.Series, settings: dict[str, pd.Series]) -> pd.DataFrame
             between = ranks.groupby(level, observed=True).transform("mean")
             statistic = (trials - 1) * between.var() / ranks.var()
             share = max(0.0, (statistic - count + 1) / (trials - count))
-            p_value = min(1.0, chdtrc(count - 1, statistic) * len(settings))
+            p_value = min(1.0, scipy.special.chdtrc(count - 1, statistic) * len(settings))
         medians = scores.groupby(level, observed=True).median()
         best = medians.idxmax() if (medians == medians.max()).sum() == 1 else ""
         rows[name] = (best, share, p_value)

@@ -19,6 +19,7 @@ from coinassay.migrations import FORMAT_VERSION, upgraded
 from coinassay.runs.attribution import Attribution, BarParts
 from coinassay.runs.layout import FITS
 from coinassay.runs.learning import Untrained
+from coinassay.trailing import trailing_sum
 from coinassay.verdict.benchmark import BenchmarkKind, corrected_benchmark
 from coinassay.verdict.constants import LONG_DELAYS
 
@@ -104,7 +105,8 @@ class Fit:
             return np.concatenate([getattr(ledger, name) for ledger in ledgers])
 
         def mean_by_coin(values: Callable[[Ledger], np.ndarray]) -> np.ndarray:
-            return np.sum([values(ledger).sum(axis=0) for ledger in ledgers], axis=0) / len(returns)
+            sums = [np.einsum("tc->c", values(ledger)) for ledger in ledgers]  # faster than `sum`
+            return np.sum(sums, axis=0) / len(returns)
 
         by_bar = BarParts.of(ledgers, kind)
         returns, passive, late = joined("returns"), by_bar.corrected, np.concatenate(late_returns)
@@ -116,14 +118,15 @@ class Fit:
         holdings = mean_by_coin(lambda ledger: np.abs(ledger.held))
         unhedged = mean_by_coin(lambda ledger: np.abs(ledger.market.unhedged(ledger.held)))
         lost = np.sum(list(map(_lost_by_delays, ledgers)), axis=0) / len(returns)
-        much_later = (excess + joined("costs")).mean() - lost
+        costs = joined("costs")
+        much_later = (excess + costs).mean() - lost
         return cls(
             seconds=0.0,
             returns=returns,
             passive=passive,
             benchmark=by_bar.benchmark,
             parts=by_bar.totals,
-            costs=joined("costs"),
+            costs=costs,
             holdings=holdings.tolist(),
             gains=mean_by_coin(lambda ledger: ledger.gains).tolist(),
             exposure=float(holdings.sum()),
@@ -204,7 +207,7 @@ def _steady_impact(ledger: Ledger) -> np.ndarray:
 
 def _lost_by_delays(ledger: Ledger) -> np.ndarray:
     """The sum of the returns that it would lose by taking each position so many bars late."""
-    held, returns = ledger.held, ledger.market.coin_returns(ledger.rows)
+    held, returns = ledger.held, ledger.coin_returns
     on_time = [np.vdot(held[bars:], returns[bars:]) for bars in LONG_DELAYS]
     late = [np.vdot(held[:-bars], returns[bars:]) for bars in LONG_DELAYS]
     return np.subtract(on_time, late)
@@ -215,11 +218,12 @@ def _trend_correlation(ledger: Ledger) -> float:
     bars = min(LONG_DELAYS)
     if len(ledger.held) <= bars + 1:
         return 0.0
-    totals = ledger.market.coin_returns(ledger.rows).cumsum(axis=0)
-    past, held = totals[bars:-1] - totals[: -bars - 1], ledger.held[bars + 1 :]
-    allowed = ledger.market.in_universe[ledger.rows.start + bars : ledger.rows.stop - 1]
-    past = np.where(allowed & held.any(axis=0), past, 0.0)
-    return _correlation((held - held.mean(axis=0)).ravel(), past.ravel())
+    rows, held = ledger.rows, ledger.held[bars + 1 :]
+    allowed = ledger.market.in_universe[rows.start + bars : rows.stop - 1]
+    ever_held = np.einsum("tc,tc->c", held, held) > 0
+    past = trailing_sum(ledger.coin_returns, bars)[bars:-1]
+    past *= allowed & ever_held
+    return _correlation((held - np.einsum("tc->c", held) / len(held)).ravel(), past.ravel())
 
 
 def _correlation(one: np.ndarray, other: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from coinassay.files import atomic_write
+from coinassay.threads import in_threads
 
 AGENT = "agent"
 ATTEMPT = "attempt.npz"
@@ -71,7 +72,8 @@ def seal(folder: Path) -> None:
     draft = folder / DRAFT
     names = [*SEALED, BACKTEST, ATTRIBUTION] if (draft / BACKTEST).exists() else SEALED
     paths = {name: draft / name if (draft / name).exists() else folder / name for name in names}
-    write_json(draft / CHECKSUMS, {name: checksum(path) for name, path in paths.items()})
+    checksums = in_threads(checksum, paths.values())
+    write_json(draft / CHECKSUMS, dict(zip(paths, checksums, strict=True)))
 
 
 def broken_seal(folder: Path) -> str | None:
@@ -80,9 +82,12 @@ def broken_seal(folder: Path) -> str | None:
         expected = dict(json.loads(current_file(folder, CHECKSUMS).read_bytes()))
     except (OSError, ValueError, TypeError):
         return CHECKSUMS
-    # The stored list decides, since each release seals other files.
-    for name in sorted({MANIFEST, VERDICT, *expected}):
+
+    def is_whole(name: str) -> bool:
         path = current_file(folder, name)
-        if not path.is_file() or checksum(path) != expected.get(name):
-            return name
-    return None
+        return path.is_file() and checksum(path) == expected.get(name)
+
+    # The stored list decides, since each release seals other files.
+    names = sorted({MANIFEST, VERDICT, *expected})
+    checked = zip(names, in_threads(is_whole, names), strict=True)
+    return next((name for name, whole in checked if not whole), None)

@@ -8,6 +8,7 @@ from coinassay.runs.attempts import meet
 from coinassay.runs.folder import Run
 from coinassay.runs.layout import HISTORY
 from coinassay.runs.state import standing_verdict, state_of
+from coinassay.threads import in_threads
 from coinassay.verdict import Evidence, History, Verdict, judge, pool
 
 _OUTCOMES = ("accepted", "promising", "rejected")
@@ -21,7 +22,7 @@ def joint_verdict(runs: Mapping[str, Run], files: Mapping[str, Evidence]) -> Ver
     The logbook has already charged each run for those before it. Files are charged here, for one
     another and for the runs.
     """
-    states = {name: state_of(run) for name, run in runs.items()}
+    states = dict(zip(runs, in_threads(state_of, runs.values()), strict=True))
     for name, run in runs.items():
         meet(run, states[name])
     judged = {name: run for name, run in runs.items() if states[name].allows("verdict")}

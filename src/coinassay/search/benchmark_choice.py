@@ -77,8 +77,9 @@ def _tells_coins_by_name(market: Market, recipes: Sequence[Recipe], training: ra
 
 def _rule_names_coins(market: Market, recipe: Recipe, training: range) -> bool:
     assert recipe.strategy
+    learnt_on = market.until(training.stop) if recipe.fitted else market
     with isolated(recipe.strategy.name):
-        rule = train(market.until(training.stop), [training], recipe, seed=0)
+        rule = train(learnt_on, [training], recipe, seed=0)
         assert isinstance(rule, Rule)
         return rule.names_coins(market)
 

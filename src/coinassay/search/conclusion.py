@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,8 @@ from coinassay.agents.reliance import reliance
 from coinassay.config.search import choices_of
 from coinassay.envs import Market
 from coinassay.logbook import Attempt
-from coinassay.pbo import position_matrix
-from coinassay.pbo.returns import Calendar
-from coinassay.runs import Activity, FitKey, Run, SeedNoise, Summary, trial_name
+from coinassay.pbo.returns import Calendar, position_mean
+from coinassay.runs import Activity, Fit, FitKey, Run, SeedNoise, Summary, trial_name
 from coinassay.runs.attempts import attempt_of, logbook_of, save_attempt
 from coinassay.runs.attribution import Attribution
 from coinassay.runs.backtests import buy_and_hold_returns
@@ -39,6 +39,7 @@ from coinassay.runs.verification import record_probe
 from coinassay.search.driver import score
 from coinassay.search.members import ValidatedMember, gather_members, summarise
 from coinassay.search.study import Study
+from coinassay.threads import background
 from coinassay.verdict import Findings, Trading, strongest_trial
 
 
@@ -70,22 +71,23 @@ def gather(run: Run) -> Validation:
     """Read the saved fits, one trial at a time."""
     manifest = run.manifest
     rows = [split.validation_rows for split in manifest.splits]
-    calendar = Calendar(rows)
-    trials, trading, gains, holdings, by_position = {}, {}, {}, {}, {}
+    calendar, proposals = Calendar(rows), run.proposals()
+    trials, gains, holdings, by_position = {}, {}, {}, {}
+    trading: dict[str, Trading] = {}
     parts: dict[str, Attribution] = {}
     untrained, forecasts = {}, {}
-    by_time: dict[str, dict[str, np.ndarray]] = {
-        series: {} for series in ("returns", "passive", "benchmark", "costs")
-    }
-    for trial, values in enumerate(run.proposals()):
+    times = manifest.times[manifest.validated.start : manifest.validated.stop]
+    # A row for each trial that did not diverge.
+    by_time = {series: np.empty((len(proposals), len(times))) for series in Fit.arrays}
+    for trial, values in enumerate(proposals):
         name, fits = trial_name(trial), run.fits(trial)
         error = next((fit.error for fit in fits if fit.error), "")
         activity = dict.fromkeys(Activity.model_fields, np.nan)
         if not error:
-            by_split = {series: [getattr(fit, series) for fit in fits] for series in by_time}
-            for series, column in calendar.matrix(by_split).items():
-                by_time[series][name] = column.to_numpy()
-            by_position[name] = position_matrix({name: by_split["returns"]})[name]
+            for series, table in by_time.items():
+                table[len(trading)] = calendar.mean([getattr(fit, series) for fit in fits])
+            if manifest.fitted:
+                by_position[name] = position_mean([fit.returns for fit in fits])
             trading[name] = trading_of(manifest, fits)
             parts[name] = Attribution.mean([fit.parts for fit in fits])
             gains[name] = np.mean([fit.gains for fit in fits], axis=0) * len(manifest.validated)
@@ -102,11 +104,11 @@ def gather(run: Run) -> Validation:
             "error": error,
         }
     table = pd.DataFrame.from_dict(trials, orient="index").rename_axis("trial")
-    times = manifest.times[manifest.validated.start : manifest.validated.stop]
-    returns, passive = (
-        pd.DataFrame(by_time["returns"], times),
-        pd.DataFrame(by_time["passive"], times),
-    )
+    matrices = {
+        series: pd.DataFrame(values[: len(trading)].T, times, list(trading), copy=False)
+        for series, values in by_time.items()
+    }
+    returns, passive = matrices["returns"], matrices["passive"]
     if run.config.search.choose_by == "sharpe":
         winner = table.score.idxmax()
     else:
@@ -115,9 +117,8 @@ def gather(run: Run) -> Validation:
     evidence = validation_evidence(
         manifest, pd.DataFrame(by_position), returns, passive, figures, winner
     )
-    costs = np.column_stack(list(by_time["costs"].values()))
     findings = Findings.of(evidence)
-    judged = _judged_returns(run, findings, by_time).set_axis(times)
+    judged = _judged_returns(run, findings, matrices).set_axis(times)
     names = findings.candidate.members
     judged_parts = Attribution.mean([parts[name] for name in names])
     return Validation(
@@ -125,7 +126,7 @@ def gather(run: Run) -> Validation:
         findings=findings,
         judged=judged,
         parts=judged_parts.repeated(len(times) / len(rows[0])),  # a split validates only some
-        costs=costs,
+        costs=matrices["costs"].to_numpy(),
         gains=pd.DataFrame(gains).T,
         holdings=pd.DataFrame(holdings).T,
         members=gather_members(run),
@@ -135,14 +136,11 @@ def gather(run: Run) -> Validation:
 
 
 def _judged_returns(
-    run: Run, findings: Findings, by_time: dict[str, dict[str, np.ndarray]]
+    run: Run, findings: Findings, matrices: dict[str, pd.DataFrame]
 ) -> pd.DataFrame:
     """The strategy and its benchmark, averaged alike: bar by bar, as the verdict does."""
     members = findings.candidate.members
-    means = {
-        series: sum(by_trial[name] for name in members) / len(members)
-        for series, by_trial in by_time.items()
-    }
+    means = {series: matrix[members].to_numpy().mean(axis=1) for series, matrix in matrices.items()}
     strategy = np.array(means["returns"])
     if (ruin := _first_ruin(run, findings)) is not None:  # which no average may soften
         strategy[ruin:] = 0.0
@@ -173,21 +171,42 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
 
     The test period is traded only if validation earns that, or a copy of this run has shown it.
     """
-    draft, market = run.path / DRAFT, study.market
-    precisions = tuple(sorted({members[0].precision, *validation.trials.precision} - {""}))
-    hashes = input_hashes(run.manifest, study.candles)
-    manifest = run.manifest.model_copy(update={"precisions": precisions, "input_hashes": hashes})
-    write_json(draft / MANIFEST, manifest)
-    assemble(members, market).save(draft / AGENT, run.path / AGENT)
-    agent = Trained.load(draft / AGENT)  # the test period is traded by what is stored
-    findings, training = validation.findings, study.training_market()
-    record_probe(run, agent, market, findings.evidence.trials.winner).save(draft / PROBE)
-    summary = _summary(run, study, validation, agent)
+    draft, market, findings = run.path / DRAFT, study.market, validation.findings
+    with background() as thread:
+        hashes = thread.submit(input_hashes, run.manifest, study.candles)
+        tables = thread.submit(_write_tables, draft, study, validation, members)
+        assemble(members, market).save(draft / AGENT, run.path / AGENT)
+        agent = Trained.load(draft / AGENT)  # the test period is traded by what is stored
+        probe = record_probe(run, agent, market, findings.evidence.trials.winner)
+        saved_probe = thread.submit(probe.save, draft / PROBE)
+        summary, training = _summary(run, study, validation, agent), study.training_market()
+        holding = buy_and_hold_returns(agent.settings, training, run.manifest.validated)
+        write_table(draft / VALIDATION, validation.judged.assign(buy_and_hold=holding))
 
-    attempt, logbook = _attempt(run, study, validation), logbook_of(run)
-    history = logbook.record(attempt)
-    save_attempt(attempt, draft / ATTEMPT)
-    trials = findings.evidence.trials
+        attempt, logbook = _attempt(run, study, validation), logbook_of(run)
+        history, facts = logbook.record(attempt), attempt.facts
+        save_attempt(attempt, draft / ATTEMPT)
+        findings = findings.with_evidence(with_shipped(findings.evidence, summary, history))
+        if findings.opens_test or logbook.has_opened(facts.key):
+            tested = trade_test_period(run, findings, summary, agent, market, facts, logbook)
+            findings, summary = tested
+        else:
+            summary = with_data_notes(run, summary, training.candles)
+        tables.result()
+        saved_probe.result()
+
+    precisions = tuple(sorted({members[0].precision, *validation.trials.precision} - {""}))
+    known = {"precisions": precisions, "input_hashes": hashes.result()}
+    manifest = run.manifest.model_copy(update=known)
+    write_json(draft / MANIFEST, manifest)
+    publish_verdict(run, findings, summary, facts, logbook)
+    return Run(run.path, manifest)
+
+
+def _write_tables(
+    draft: Path, study: Study, validation: Validation, members: Sequence[Trained]
+) -> None:
+    trials = validation.findings.evidence.trials
     tables = {
         "matrix": trials.paper_matrix,
         "matrix_calendar": trials.returns,
@@ -198,19 +217,6 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
     }
     for name, table in tables.items():
         write_table(draft / f"{name}.parquet", table)
-    holding = buy_and_hold_returns(agent.settings, training, manifest.validated)
-    write_table(draft / VALIDATION, validation.judged.assign(buy_and_hold=holding))
-
-    findings, facts = (
-        findings.with_evidence(with_shipped(findings.evidence, summary, history)),
-        attempt.facts,
-    )
-    if findings.opens_test or logbook.has_opened(facts.key):
-        findings, summary = trade_test_period(run, findings, summary, agent, market, facts, logbook)
-    else:
-        summary = with_data_notes(run, summary, training.candles)
-    publish_verdict(run, findings, summary, facts, logbook)
-    return Run(run.path, manifest)
 
 
 def _validated_coins(study: Study) -> list[str]:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from coinassay.agents import Recipe, Trained
 from coinassay.agents.combination import audited_rules
 from coinassay.agents.portfolio_settings import PortfolioRecipe
-from coinassay.agents.rules import AUDITS
+from coinassay.agents.rules import AUDITS, Rule
 from coinassay.agents.strategy import restore
 from coinassay.errors import DivergedError, InputError
+from coinassay.features import Scaler
 from coinassay.files import atomic_write
 from coinassay.metrics import sharpe
 from coinassay.runs import Fit, FitKey, Run, trial_name
@@ -78,6 +80,7 @@ class Search:
         self._errors: dict[FitKey, str] = {}
         self._refitted: dict[tuple[int, int], Trained] = {}
         self._audited = 0
+        self._reported: tuple[int, int] | None = None
 
     def validate(self) -> None:
         """Validate every trial on every split."""
@@ -90,7 +93,8 @@ class Search:
                 known = self._proposals
                 self._proposals += propose(config.search, config.seed, known, means, batch.stop)
                 write_json(self._run.path / PROPOSALS, self._proposals)
-            self._execute(task for trial in batch for task in self._tasks(self._keys([trial])))
+            fits = (task for trial in batch for task in self._tasks(self._keys([trial])))
+            self._execute(chain(fits, self._work_ahead()))
             means += [
                 float(np.mean([self._scores[key] for key in self._keys([trial])]))
                 for trial in batch
@@ -113,19 +117,27 @@ class Search:
         missing = [task for task in tasks if not self._recall_refit(task)]
         self._report()
         self._execute([*missing, *self._tasks(keys)])
-        # If any trial reads the future, the best one is likeliest to.
-        self._audit(self._refitted[winner if winner in shipped else shipped[0], 0])
+        if not self._audited:
+            # If any trial reads the future, the best one is likeliest to.
+            best = self._refitted[winner if winner in shipped else shipped[0], 0]
+            self._execute(self._audits(best))
         return [self._refitted[task.trial, task.repeat] for task in tasks]
 
-    def _audit(self, agent: Trained) -> None:
-        """Every trial has had the quick check for look-ahead, and this is the thorough one."""
+    def _work_ahead(self) -> list[Audit | Refit]:
+        """A function with a single trial is sure to ship, so idle workers need not wait."""
+        config = self._run.config
+        recipe = config.recipe(self._proposals[0])
+        if config.search.distinct_trials > 1 or recipe.kind != "function":
+            return []
+        rule = Rule(recipe, Scaler.blind(len(self._run.manifest.symbols)))
+        return [*self._audits(rule), *refits(self._run, [0], self._run.manifest.train)]
+
+    def _audits(self, agent: Trained) -> list[Audit]:
+        """Every trial has the quick check for look-ahead, and this is the thorough one."""
         rules, rows = audited_rules(agent), self._run.manifest.train
         for rule, _ in rules:
             logger.info("Checking %s for look-ahead.", rule.strategy.name)
-        audits = [Audit(rule.contents, rows, part, n) for part in AUDITS for rule, n in rules]
-        for _ in completed(self._workers, audits):
-            self._audited += 1
-            self._report()
+        return [Audit(rule.contents, rows, part, n) for part in AUDITS for rule, n in rules]
 
     def _keys(self, trials: Iterable[int]) -> list[FitKey]:
         return [FitKey(trial, split) for trial in trials for split in range(len(self._splits))]
@@ -149,6 +161,8 @@ class Search:
                 self._note(key, fit)
 
     def _recall_refit(self, task: Refit) -> bool:
+        if (task.trial, task.repeat) in self._refitted:
+            return True
         folder = self._folder(task)
         with suppress(InputError, FileNotFoundError):
             agent = received(task, Trained.load(folder).contents)
@@ -157,9 +171,11 @@ class Search:
                 return True
         return False
 
-    def _execute(self, tasks: Iterable[Refit | Validate]) -> None:
+    def _execute(self, tasks: Iterable[Audit | Refit | Validate]) -> None:
         for task, result in completed(self._workers, tasks):
-            if isinstance(task, Refit):
+            if isinstance(task, Audit):
+                self._audited += 1
+            elif isinstance(task, Refit):
                 agent = self._refitted[task.trial, task.repeat] = received(task, result)
                 if task.recipe.fitted:
                     agent.save(self._folder(task))
@@ -182,4 +198,7 @@ class Search:
             self._errors[key] = fit.error
 
     def _report(self) -> None:
-        self._progress(len(self._scores) + len(self._refitted) + self._audited, self._planned)
+        state = len(self._scores) + len(self._refitted) + self._audited, self._planned
+        if state != self._reported:
+            self._reported = state
+            self._progress(*state)

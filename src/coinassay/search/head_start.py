@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from coinassay.agents.prepared import PreparedMarket
 from coinassay.config import Config
@@ -34,6 +34,7 @@ class HeadStart:
     def __init__(self, market: Market, start_pool: Callable[[], Pool]) -> None:
         self._prepared, self._start_pool = PreparedMarket(market), start_pool
         self._pool: Pool | None = None
+        self._libraries = ThreadpoolController()
         self._seconds_used = 0.0
 
     def submit(self, task: Task) -> Future:
@@ -43,7 +44,7 @@ class HeadStart:
         future: Future = Future()
         started = time.process_time()
         try:
-            with threadpool_limits(1):  # as in a worker, so that the results are the same
+            with self._libraries.limit(limits=1):  # as in a worker, for the same results
                 future.set_result(task(self._prepared))
         except Exception as error:
             future.set_exception(error)

@@ -54,8 +54,9 @@ def checked_market(
     if any(recipe.market.has_stops for recipe in recipes):
         require_wicks(candles)
     shows_prices = features.has_price_levels or any(r.market.state == "paper" for r in recipes)
+    market = with_late_inputs(market, recipes)
     return CheckedMarket(
-        with_late_inputs(market, recipes),
+        market,
         features,
         price_levels=first.fitted and shows_prices,
         benchmark=choose_benchmark(market, recipes, train, listed),

@@ -27,9 +27,11 @@ from threadpoolctl import threadpool_limits
 
 from coinassay.agents.prepared import PreparedMarket
 from coinassay.code import describe_crash
+from coinassay.compiling import load_ahead
 from coinassay.envs import Market
 from coinassay.errors import CoinassayError
 from coinassay.files import writing
+from coinassay.memory import keep_freed_memory
 from coinassay.search.spares import Spare, take_spare
 from coinassay.search.worker_terms import ONE_THREAD, Task
 
@@ -39,6 +41,8 @@ ATTEMPTS = 3
 WATCH_SECONDS = 0.1
 _KILLED = -9  # the exit status after SIGKILL
 _MARKET = "market.joblib"  # written by this run for its own workers, and never read again
+# The modules whose compiled code every fit needs.
+_ALWAYS_RUN = ("envs.accounting", "envs.backtest", "envs.ledger", "verdict.benchmark", "trailing")
 
 # Ctrl-C reaches the whole process group, and is the driver's to handle.
 _WORKER = (
@@ -184,6 +188,7 @@ def serve_as_spare(driver: int) -> None:
     """`serve`, in a process whose libraries have loaded with all of the driver's threads."""
     os.environ.update(ONE_THREAD)
     threadpool_limits(1)
+    load_ahead(*(f"coinassay.{name}" for name in _ALWAYS_RUN))
     serve(driver)
 
 
@@ -192,6 +197,7 @@ def serve(driver: int) -> None:
     gc.freeze()  # what the libraries hold is never garbage, and takes long to search
     gc.set_threshold(10_000)
     gc.enable()
+    keep_freed_memory()
     # A user's stray `print` or `input` must not touch the pipes.
     tasks, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

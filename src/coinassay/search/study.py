@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from coinassay.agents import Recipe
 from coinassay.agents.horizons import horizons
 from coinassay.agents.kinds import KINDS
 from coinassay.config import Config
-from coinassay.config.loading import candles_of
+from coinassay.config.loading import load_for
 from coinassay.data import Candles, parse_timeframe, period_rows
 from coinassay.data.flaws import refuse_untradable
 from coinassay.data.naming import time_name
@@ -29,6 +30,7 @@ from coinassay.search.late_fills import with_late_fills
 from coinassay.search.limits import check_data_size, check_search_size
 from coinassay.search.markets import checked_market
 from coinassay.search.users_code import check_users_code
+from coinassay.threads import background
 
 RULE_FETCH_BARS = 1000  # before training, since a function declares no lookback
 
@@ -57,7 +59,7 @@ class Study:
 def prepare(config: Config) -> Study:
     """Load the candles, compute the features once, and check that the search can be judged."""
     _check_settings(config)
-    candles = candles_of(config, _bars_to_fetch(config), _fetch_log())
+    candles, finer = load_for(config, _bars_to_fetch(config), _fetch_log())
     train = period_rows(config.data, candles)[0]
     config = _suited(config, candles.bar, len(train), _known_columns(candles, train))
     recipes = list(config.corners())
@@ -67,11 +69,13 @@ def prepare(config: Config) -> Study:
     config, candles = _without_late_listings(config, candles, train)
     recipes = list(config.corners())
     check_data_size(config, _strategies(recipes), len(candles), len(train), len(candles.symbols))
-    refuse_untradable(candles)
 
-    market, features, price_levels, benchmark = checked_market(
-        candles, recipes, train, test, listed=bool(config.data.symbols)
-    )
+    with background() as thread:
+        hashes = thread.submit(_hashes, config, candles, train)
+        refuse_untradable(candles)
+        market, features, price_levels, benchmark = checked_market(
+            candles, recipes, train, test, listed=bool(config.data.symbols)
+        )
     if config.uses_default_space:
         choices = horizons(market.until(train.stop), train, config.market)
         config = config.with_default_space(choices)
@@ -80,14 +84,11 @@ def prepare(config: Config) -> Study:
     splitter = config.cv.splitter(interval, features.lookback_bars)
     delay = None
     if not (config.portfolio and any(each.market.has_stops for each in _strategies(recipes))):
-        market, delay = with_late_fills(market, config.data)
-    data_hash = candles.digest()
+        market, delay = with_late_fills(market, finer)
     manifest = Manifest(
         delay=delay,
         config=config,
-        data_hash=data_hash,
-        period_hash=_hash_without_warmup(config, candles) or data_hash,
-        train_hash=candles[train.start : train.stop].digest(),
+        **hashes.result(),
         file_hashes=_file_hashes(recipes[0]),
         versions=library_versions(),
         symbols=candles.symbols,
@@ -237,6 +238,16 @@ def _fetch_log() -> Callable[[str, int, int], None]:
             logger.info("Fetching %s bars of %s.", f"{total:,}", symbol)
 
     return log
+
+
+def _hashes(config: Config, candles: Candles, train: range) -> dict[str, Any]:
+    """The manifest's hashes of the candles."""
+    data_hash = candles.digest()
+    return {
+        "data_hash": data_hash,
+        "period_hash": _hash_without_warmup(config, candles) or data_hash,
+        "train_hash": candles[train.start : train.stop].digest(),
+    }
 
 
 def _hash_without_warmup(config: Config, candles: Candles) -> str | None:

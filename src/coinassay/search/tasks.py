@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -69,7 +69,7 @@ class Validate:
         return replace(fit, untrained=untrained, forecast=forecast, seconds=seconds)
 
     def _validated(self, agent: Trained, split: PreparedSplit) -> Fit:
-        """Trials that end as the same agent share one backtest."""
+        """Fits that end as the same agent share one backtest."""
 
         def validate() -> Fit:
             ledgers, members = self._trade(agent, split.market)
@@ -77,10 +77,13 @@ class Validate:
             fit = Fit.of(ledgers, delayed(ledgers, agent.settings), late_inputs, self.benchmark)
             return replace(fit, members=members)
 
-        if not (isinstance(agent, Agent) and agent.is_its_start):
+        if isinstance(agent, Agent) and agent.is_its_start:
+            identity: Hashable = id(agent.start)
+        elif agent.kind == "estimator":
+            identity = agent.digest()
+        else:
             return validate()
-        key = id(agent.start), tuple(self.split.validation), self.benchmark
-        return split.recently(key, validate)
+        return split.recently((identity, tuple(self.split.validation), self.benchmark), validate)
 
     def _before_training(
         self, agent: Trained, fit: Fit, split: PreparedSplit

@@ -75,7 +75,7 @@ class Positions:
 
     @cached_property
     def exposure(self) -> Floats:
-        return self.weights.sum(axis=1, where=self.holdable)
+        return _row_sums(self.weights, self.holdable)[0]
 
     @cached_property
     def market_moves(self) -> Floats:
@@ -86,8 +86,7 @@ class Positions:
         return np.zeros(len(self.returns)) if self.carry is None else self._market_mean(self.carry)
 
     def _market_mean(self, table: Floats) -> Floats:
-        members = self.holdable & self.in_market
-        return ratio(table.sum(axis=1, where=members), np.count_nonzero(members, axis=1))
+        return ratio(*_row_sums(table, self.holdable & self.in_market))
 
 
 class Usual(NamedTuple):
@@ -199,6 +198,24 @@ def _contiguous(weights: ArrayLike, returns: ArrayLike, holdable: ArrayLike) -> 
             f"shapes {', '.join(map(str, shapes))}."
         )
     return tables
+
+
+def _row_sums(table: Floats, mask: np.ndarray) -> tuple[Floats, Floats]:
+    """Of the cells in `mask`, and their number. NumPy is slow along rows as short as these."""
+    values, _, chosen = _contiguous(table, table, mask)
+    return _masked_sums(values, chosen)
+
+
+@compiled(nogil=True)
+def _masked_sums(table: Floats, mask: np.ndarray) -> tuple[Floats, Floats]:
+    sums, counts = np.zeros(len(table)), np.zeros(len(table))
+    for row in range(len(table)):
+        total, count = 0.0, 0
+        for column in range(table.shape[1]):
+            total += table[row, column] if mask[row, column] else 0.0
+            count += mask[row, column]
+        sums[row], counts[row] = total, count
+    return sums, counts
 
 
 @compiled(nogil=True)

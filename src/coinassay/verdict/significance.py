@@ -13,7 +13,7 @@ from functools import lru_cache
 from math import sqrt
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtrit
+import scipy
 
 from coinassay.metrics import Floats, ratio
 from coinassay.pbo.batches import batch_sums
@@ -64,11 +64,11 @@ class MeanTest:
         return self.tail(self.t)
 
     def tail(self, t: float) -> float:
-        return max(float(stdtr(self.freedom, -t)), SMALLEST_P)
+        return max(float(scipy.special.stdtr(self.freedom, -t)), SMALLEST_P)
 
     def needed(self, level: float) -> float:
         """The t at which `p_value` equals `level`."""
-        return -float(stdtrit(self.freedom, level))
+        return -float(scipy.special.stdtrit(self.freedom, level))
 
     def plus(self, gain: float) -> "MeanTest":
         """The test of the same returns with `gain` added to each."""
@@ -105,7 +105,7 @@ def mean_tests(returns: Floats, *, cross_trained: bool = False) -> list[MeanTest
 
 def z_score(p_value: float) -> float:
     """The normal score that has this one-sided p-value."""
-    return -float(ndtri(np.clip(p_value, SMALLEST_P, 1 - 1e-9)))
+    return -float(scipy.special.ndtri(np.clip(p_value, SMALLEST_P, 1 - 1e-9)))
 
 
 def _projections(centred: Floats, count: int) -> Floats:

@@ -9,7 +9,7 @@ Evidence is a normal score z, so that z = 1.645 is a one-sided p-value of 5%.
 
 from math import sqrt
 
-from scipy.special import chdtrc, ndtr
+import scipy
 
 from coinassay.verdict.constants import (
     COMBINED_SHARE,
@@ -97,7 +97,7 @@ def combined_z(validation_z: float, test_z: float, test_weight: float) -> float:
 def _conditional_level(validation_z: float, level: float, test_weight: float) -> float:
     """The test's p-value at which `combined_z` is just significant at `level`."""
     needed = (z_score(level) - sqrt(1 - test_weight) * validation_z) / sqrt(test_weight)
-    return min(float(ndtr(-needed)), ANY_GAIN_LEVEL)
+    return min(float(scipy.special.ndtr(-needed)), ANY_GAIN_LEVEL)
 
 
 def _z_after_hindsight(z: float, results_seen: float) -> float:
@@ -108,7 +108,7 @@ def _z_after_hindsight(z: float, results_seen: float) -> float:
     """
     if z <= 0:
         return z
-    return z_score(float(chdtrc(results_seen + 1, z * z)) / 2)
+    return z_score(float(scipy.special.chdtrc(results_seen + 1, z * z)) / 2)
 
 
 def _idea_divisor(idea: int) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import binom
 
 from coinassay.config import Config
-from coinassay.config.loading import candles_of, load
+from coinassay.config.loading import load, load_for
 from coinassay.data import Candles, DataSettings, period_rows, store_name, write_candles
 from coinassay.data.funding import Payments
 from coinassay.data.generated import EDGES, generate_market
@@ -129,7 +129,7 @@ def controls(
     config = read_config(config)
     opened = config.verdict.model_copy(update={"seal_test": False})  # as `confirm` would
     config = config.model_copy(update={"verdict": opened})
-    candles = candles_of(config)
+    candles = load_for(config).candles
     train = period_rows(config.data, candles)[0]
     own = candles[train.start : train.stop]
     own = own.of(np.flatnonzero(own.traded.any(axis=0)))

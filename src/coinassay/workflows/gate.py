@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from coinassay.errors import InputError
-from coinassay.records import read_record
 from coinassay.tables import Columns
 from coinassay.verdict import Evidence, Verdict, judge, pool
 
@@ -96,13 +95,8 @@ def read_sources(
         given = list(map(_with_its_run, given))
     paths = {path.resolve(): path for path in given}.values()
     runs = _open_runs([path for path in paths if path.is_dir()])
-    return {
-        path: runs.get(path)
-        or read_record(path, **reading).evidence(
-            attempts=attempts, cross_trained=cross_trained, adaptive=adaptive
-        )
-        for path in paths
-    }
+    search = {"attempts": attempts, "cross_trained": cross_trained, "adaptive": adaptive}
+    return {path: runs.get(path) or _evidence_in(path, reading, search) for path in paths}
 
 
 def verdict_of(sources: "Mapping[str, Run | Evidence]") -> Verdict:
@@ -134,3 +128,9 @@ def _open_runs(folders: Collection[Path]) -> "dict[Path, Run]":
     from coinassay.runs import Run  # slow, and files do without it
 
     return {folder: Run.open(folder) for folder in folders}
+
+
+def _evidence_in(file: Path, reading: Mapping[str, Any], search: Mapping[str, Any]) -> Evidence:
+    from coinassay.records import read_record  # which runs do without
+
+    return read_record(file, **reading).evidence(**search)

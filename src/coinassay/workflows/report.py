@@ -6,11 +6,15 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from coinassay.errors import CoinassayError, InputError
 from coinassay.report.comparison_page import comparison_page
-from coinassay.report.page import Page, files_folder
+from coinassay.report.curves import cumulative_returns
+from coinassay.report.page import Page, environment, files_folder
 from coinassay.report.record_page import record_page
 from coinassay.report.run_page import run_page
+from coinassay.report.style import svg
 from coinassay.report.trades_page import trades_page
 from coinassay.runs import Run, state_of
 from coinassay.runs.attempts import meet
@@ -87,6 +91,16 @@ def refresh(run: Run) -> None:
         made.write(path)
     if _is_report(trades_path(path)):
         _write_trades(run, trades_path(path))
+
+
+def warm_up() -> None:
+    """Do what only the first report of a process has to, while its run is still under way."""
+    jinja = environment()
+    for name in jinja.list_templates():
+        if name.startswith(("run", "base", "parts", "selection", "style")):
+            jinja.get_template(name)
+    times = pd.date_range("2020-01-01", periods=2)
+    svg(cumulative_returns({"": pd.Series(0.0, times)}))
 
 
 def _write_trades(run: Run, path: Path) -> None:
