@@ -29,6 +29,13 @@ def test_the_cache_is_used_until_a_function_in_another_file_changes(tmp_path):
     assert printed == [["1", "0"], ["1", "1"], ["2", "0"]]
 
 
+def test_cached_code_can_be_loaded_before_its_first_call(tmp_path):
+    ahead = "load_ahead('__main__'); print(len(outer.signatures))"
+    source = CALLER.replace("import compiled", "import compiled, load_ahead")
+    (tmp_path / "caller.py").write_text(source.replace("print(", f"{ahead}\nprint("))
+    assert [run_caller(tmp_path, 1) for _ in range(2)] == [["0", "1", "0"], ["1", "1", "1"]]
+
+
 def test_code_compiles_where_no_cache_can_be_written(tmp_path):
     blocked = tmp_path / "__pycache__"
     blocked.touch()  # a file stops even the superuser from making a folder

@@ -30,7 +30,7 @@ def background(threads: int = 1) -> Iterator[ThreadPoolExecutor]:
             raise
 
 
-def in_threads(work: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+def in_threads(work: Callable[[Any], T], items: Iterable[Any], threads: int = THREADS) -> list[T]:
     """`work` on each item, in order. Of several errors, that of the first item is raised."""
-    with background(THREADS) as executor:
+    with background(threads) as executor:
         return list(executor.map(work, items))

@@ -13,13 +13,15 @@ import pytest
 from safetensors.numpy import save_file
 
 from coinassay.agents import Trained, train
+from coinassay.agents.rules import AUDITS
 from coinassay.config import parse_config
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
 from coinassay.errors import InputError
 from coinassay.search.study import prepare
+from coinassay.search.tasks import Audit
 from tests.markets import candles_by_hand
-from tests.small_run import run_here
+from tests.small_run import InProcess, run_here
 
 CLOSE = generate_market("noise", bars=1_200, coins=3).close
 CANDLES = candles_by_hand(CLOSE, bar="1D")
@@ -380,3 +382,16 @@ def test_the_whole_check_takes_about_a_hundred_calls_and_shows_progress(project)
     run_here(config(project, source), project / "run", progress=lambda *step: steps.append(step))
     assert len((project / "calls").read_text()) <= 110
     assert steps[-5:] == [(2, 6), (3, 6), (4, 6), (5, 6), (6, 6)]
+
+
+@pytest.mark.parametrize("windows", [[20], [20, 30]])
+def test_each_part_of_the_thorough_check_is_made_once(project, windows):
+    source = """
+        def mine(candles, window):
+            return trend(candles["close"])
+    """
+    settings = config(project, source, window=20).model_dump(mode="json")
+    settings["search"] = {"space": {"strategy.window": windows}}
+    workers = InProcess()
+    run_here(parse_config(settings, folder=project), project / "run", workers)
+    assert [task.part for task in workers.tasks if isinstance(task, Audit)] == list(AUDITS)

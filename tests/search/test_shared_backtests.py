@@ -1,6 +1,7 @@
 from unittest.mock import patch
 
 import pandas as pd
+import pytest
 
 from coinassay.config import parse_config
 from coinassay.data import write_candles
@@ -33,3 +34,22 @@ def test_trials_that_end_as_one_agent_are_traded_once_with_the_same_result(tmp_p
     pd.testing.assert_frame_equal(shared, apart, check_exact=True)
     assert shared.T.drop_duplicates().shape[0] == 2
     assert fewer_backtests == all_backtests / 2
+
+
+@pytest.mark.parametrize(
+    ("strategy", "backtests", "members"),
+    [
+        ({"estimator": "sklearn.linear_model:Ridge"}, 3, 1),
+        ({"estimator": "sklearn.tree:ExtraTreeRegressor", "max_depth": 3}, 3 + 2 * 2, 3),
+    ],
+)
+def test_further_seeds_are_traded_only_if_they_change_the_estimator(
+    tmp_path, strategy, backtests, members
+):
+    write_candles(generate_market("drift", bars=2000, coins=2, seed=1), tmp_path / "candles")
+    settings = {name: SETTINGS[name] for name in ("data", "features", "cv")}
+    config = parse_config(settings | {"strategy": strategy, "search": {"seeds": 2}}, (), tmp_path)
+    with patch.object(Fit, "of", wraps=Fit.of) as traded:
+        run = run_here(config, tmp_path / "run")
+    assert len(run.manifest.splits) == 3
+    assert (traded.call_count, run.summary.members) == (backtests, members)

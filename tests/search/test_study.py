@@ -1,8 +1,13 @@
 import logging
+from datetime import timedelta
 
+import numpy as np
 import pytest
 
+from coinassay.config import parse_config
+from coinassay.data import load_candles, write_candles
 from coinassay.search.study import prepare
+from tests.flawed import walks
 from tests.small_run import small_config
 
 
@@ -29,3 +34,20 @@ def test_nothing_is_said_when_the_warm_up_lies_before_the_training_period(tmp_pa
     with caplog.at_level(logging.INFO, "coinassay"):
         prepare(small_config(tmp_path, period))
     assert "warm up" not in caplog.text
+
+
+def test_late_orders_fill_on_the_finest_candles_of_a_folder_with_several_timeframes(tmp_path):
+    hourly = walks(24 * 400, coins=1)
+    write_candles(hourly, tmp_path / "candles/hours")
+    write_candles(
+        load_candles(tmp_path / "candles/hours", timeframe="1d"), tmp_path / "candles/days"
+    )
+    (tmp_path / "mine.py").write_text("def hold(candles):\n    return candles['close'] * 0 + 1")
+    settings = {
+        "data": {"path": "candles", "timeframe": "1d"},
+        "strategy": {"path": "mine.py", "function": "hold"},
+    }
+    study = prepare(parse_config(settings, folder=tmp_path))
+    assert study.manifest.delay == timedelta(hours=1)
+    rows = hourly.times.get_indexer(study.candles.times + timedelta(hours=1))
+    np.testing.assert_array_equal(study.market.late_open, hourly.open[rows])

@@ -16,7 +16,6 @@ from coinassay.agents.strategy import Trained
 from coinassay.agents.strategy_settings import StrategySettings
 from coinassay.code import blame
 from coinassay.data import Candles
-from coinassay.data.instruments import instruments_of
 from coinassay.envs import Market, MarketSettings
 from coinassay.envs.backtest import on_decision_bars
 from coinassay.errors import InputError
@@ -65,10 +64,10 @@ class Rule(Trained):
         with self._traced(market, range(start, stop)) as trace:
             if self.checks and stop - first > 1:  # the newest bar has no future to read
                 check_quickly(trace, range(first - start, stop - start))
-        targets = []
+        targets, perpetual = [], market.perpetual
         for rows in episodes:
             decided = slice(rows.start - 1 - start, rows.stop - 1 - start)
-            _check_limits(trace, decided, self.settings)
+            _check_limits(trace, decided, self.settings, perpetual)
             weights = np.ascontiguousarray(trace.values[decided])  # bar by bar, as they are traded
             targets.append(on_decision_bars(weights, self.settings))
         return targets
@@ -185,9 +184,10 @@ def _as_table(result: Any, like: pd.DataFrame, name: str) -> np.ndarray:
         raise InputError(f"{name} returned weights that are not numbers ({error}).") from error
 
 
-def _check_limits(trace: Trace, rows: slice, settings: MarketSettings) -> None:
+def _check_limits(
+    trace: Trace, rows: slice, settings: MarketSettings, perpetual: np.ndarray
+) -> None:
     weights, limit = trace.values[rows], settings.leverage * ROUNDED
-    perpetual = np.array([each.perpetual for each in instruments_of(trace.symbols, settings.kind)])
     short = weights.min(axis=0)[~perpetual].min(initial=0) < 1 - ROUNDED
     # Spot is paid for in full, so it uses up as much of the limit as a perpetual at full leverage.
     sizes = np.abs(weights) if settings.has_perpetuals else weights

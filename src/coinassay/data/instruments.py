@@ -1,6 +1,7 @@
 """What each column of a market is: a coin's spot pair, or its perpetual future."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,6 +23,11 @@ class Instrument(NamedTuple):
 
 def instruments_of(symbols: Sequence[str], kind: str) -> tuple[Instrument, ...]:
     """The instruments that these columns are in a market of this `market.kind`."""
+    return _instruments(tuple(symbols), kind)
+
+
+@lru_cache(maxsize=16)  # every episode of every trial asks
+def _instruments(symbols: tuple[str, ...], kind: str) -> tuple[Instrument, ...]:
     return tuple(
         Instrument(pair_of(symbol), kind == "perpetual" or symbol.endswith(PERPETUAL_SUFFIX))
         for symbol in symbols

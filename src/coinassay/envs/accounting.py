@@ -8,6 +8,7 @@ import numpy as np
 
 from coinassay.compiling import Disjoint, compiled, inlined, inlined_with, prefetch
 from coinassay.envs.book import stake_share
+from coinassay.envs.costs import TINY
 from coinassay.envs.fills import cash_out, fill_exit, fill_orders, free_cash, tied_share
 from coinassay.envs.margin import (
     breaches_margin,
@@ -17,7 +18,6 @@ from coinassay.envs.margin import (
     pay_funding,
 )
 from coinassay.envs.state import (
-    TINY,
     Books,
     Prices,
     Rules,

@@ -7,6 +7,7 @@ import numpy as np
 from coinassay.compiling import inlined_with
 from coinassay.envs.settings import MarketSettings
 
+TINY = 1e-300  # stands in for a divisor of 0 where the dividend is 0 too
 WORST_FILL = 0.9  # however large an order, its price is no worse than this share off the open
 FLEETING_IMPACT = 0.0001  # orders too small to move the price this far leave no trace for the next
 
@@ -43,11 +44,10 @@ def price_costs(
     `earlier` ones pays impact × ((earlier + value)^1.5 − earlier^1.5) / value as a share.
     """
     spread = np.minimum(tariff.slippage + tariff.pays_liquidity * half_spread, WORST_FILL)
-    if earlier:
-        earlier = max(earlier - (FLEETING_IMPACT / impact) ** 2, 0.0)
+    # Without a branch, which the processor would guess wrong half of the time.
+    earlier = np.maximum(earlier - (FLEETING_IMPACT / impact) ** 2, 0.0)
     root = np.sqrt(earlier + value)
-    if earlier:
-        root += earlier / (root + np.sqrt(earlier))  # that share, in a form that does not cancel
+    root += earlier / np.maximum(root + np.sqrt(earlier), TINY)  # in a form that does not cancel
     moved = tariff.pays_liquidity * impact * root
     return PriceCosts(spread, np.minimum(moved, WORST_FILL - spread))
 
@@ -57,5 +57,6 @@ def of_trade(
 ) -> np.ndarray:
     """All that an order worth `value` can expect to pay, the fee too, as a share of it."""
     estimates = half_spread.astype(float), impact.astype(float)
-    worse_price = price_costs.py_func(Tariff.of(settings), *estimates, value, 0.0)
+    with np.errstate(divide="ignore"):  # where there is no impact
+        worse_price = price_costs.py_func(Tariff.of(settings), *estimates, value, 0.0)
     return settings.fee + np.sum(worse_price, axis=0)

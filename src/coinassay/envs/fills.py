@@ -8,8 +8,8 @@ import numpy as np
 
 from coinassay.compiling import inlined
 from coinassay.data.listings import IMPOSSIBLE_RISE
-from coinassay.envs.costs import PriceCosts, price_costs
-from coinassay.envs.state import TINY, Books, Prices, Rules, Tape, bar_totals, is_recording
+from coinassay.envs.costs import TINY, PriceCosts, price_costs
+from coinassay.envs.state import Books, Prices, Rules, Tape, bar_totals, is_recording
 
 ROUNDING = 1e-12
 

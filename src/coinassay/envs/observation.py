@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from coinassay.compiling import compiled, inlined
+from coinassay.envs.costs import TINY
 from coinassay.envs.settings import MarketSettings
-from coinassay.envs.state import TINY, Books
+from coinassay.envs.state import Books
 from coinassay.features import Scaler
 from coinassay.features.scores import FEATURE_LIMIT, GATE_LIMIT
 

@@ -11,8 +11,6 @@ import numpy as np
 from coinassay.compiling import inlined
 from coinassay.envs.costs import COSTS, Tariff
 
-TINY = 1e-300  # stands in for a divisor of 0 where the dividend is 0 too
-
 # What is recorded of each bar, in cash.
 TOTALS = np.dtype(
     [(name, float) for name in ("cash", "equity", "traded", "funding", "interest", *COSTS)]

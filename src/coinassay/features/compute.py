@@ -22,10 +22,11 @@ from coinassay.lookahead.isolation import isolated
 from coinassay.lookahead.names import depends_on_names
 from coinassay.lookahead.processes import check_other_process, in_other_process
 from coinassay.lookahead.trace import Frames, Trace
-from coinassay.threads import in_threads
+from coinassay.threads import THREADS, in_threads
 
 THOROUGH_COINS = 3  # those listed longest; the same function is checked quickly on the others
 THOROUGH_WINDOWS = 12
+LONG_SERIES = 20_000  # bars. On fewer, pandas' own Python takes the time, and threads only wait.
 
 Life = tuple[int, slice]  # a coin and its rows
 
@@ -92,7 +93,7 @@ def compute_features(
                 own[column, first:] = computed[indicator.name]
         values[rows, coin, :builtins] = own.T
 
-    in_threads(fill_in, lives)
+    in_threads(fill_in, lives, THREADS if len(candles) >= LONG_SERIES else 1)
     for column, name in enumerate(settings.builtin):
         if comparison := split_comparison(name)[0]:
             values[:, :, column] = _compared(comparison, values[:, :, column], member)

@@ -82,12 +82,9 @@ def broken_seal(folder: Path) -> str | None:
         expected = dict(json.loads(current_file(folder, CHECKSUMS).read_bytes()))
     except (OSError, ValueError, TypeError):
         return CHECKSUMS
-
-    def is_whole(name: str) -> bool:
-        path = current_file(folder, name)
-        return path.is_file() and checksum(path) == expected.get(name)
-
     # The stored list decides, since each release seals other files.
-    names = sorted({MANIFEST, VERDICT, *expected})
-    checked = zip(names, in_threads(is_whole, names), strict=True)
-    return next((name for name, whole in checked if not whole), None)
+    for name in sorted({MANIFEST, VERDICT, *expected}):
+        path = current_file(folder, name)
+        if not path.is_file() or checksum(path) != expected.get(name):
+            return name
+    return None

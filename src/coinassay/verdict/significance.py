@@ -27,6 +27,7 @@ from coinassay.verdict.constants import (
 
 ROUNDING = 1e-14  # returns that vary by less differ only in how they were computed
 MOST_ROWS = 16 * MOST_COSINES  # longer series are first summed into this many batches, for speed
+BLOCK_CELLS = 2_000_000  # tested at once, so that a large matrix is never copied whole
 SMALLEST_P = 1e-300
 
 
@@ -82,6 +83,12 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
 
 def mean_tests(returns: Floats, *, cross_trained: bool = False) -> list[MeanTest]:
     """`mean_test` for each column of a (T, H) matrix."""
+    width = max(1, BLOCK_CELLS // len(returns))
+    blocks = (returns[:, start : start + width] for start in range(0, returns.shape[1], width))
+    return [test for block in blocks for test in _tests_of(block, cross_trained)]
+
+
+def _tests_of(returns: Floats, cross_trained: bool) -> list[MeanTest]:
     bars, means = len(returns), returns.mean(axis=0)
     centred = returns - means
     centred[:, np.ptp(returns, axis=0) < ROUNDING] = 0.0

@@ -7,8 +7,9 @@ import numpy as np
 from coinassay.agents.rl.kernels.acting import explore
 from coinassay.agents.rl.kernels.network import Layers, forward
 from coinassay.agents.rl.rollout import Rollout
-from coinassay.compiling import compiled, inlined, prefetch
-from coinassay.envs.accounting import TINY, Books, Prices, Rules, Tape, advance, begin
+from coinassay.compiling import Disjoint, compiled, inlined, prefetch
+from coinassay.envs.accounting import Books, Prices, Rules, Tape, advance, begin
+from coinassay.envs.costs import TINY
 from coinassay.envs.observation import View, observe
 
 DRAWN_EPISODE = np.dtype([("first_row", np.int64), ("stop_row", np.int64), ("coin", np.int64)])
@@ -63,7 +64,7 @@ def run_joint(world: World, rollout: Rollout, actor: Explorer) -> None:
         take_step(world, rollout, step)
 
 
-@compiled(_nrt=False)
+@compiled(_nrt=False, pipeline_class=Disjoint)
 def run_shared(world: World, rollout: Rollout, actor: Explorer) -> None:
     """`run_joint` for books of one coin, where it is much faster.
 
