@@ -3,11 +3,13 @@
     python scripts/benchmarks/commands.py [SIZE...]
 
 Fits are kept short (three splits, 10,000 transitions), so that everything around them shows. The
-market is noise, so that the test period stays sealed until `confirm`.
+market is noise, so that the test period stays sealed until `confirm`. Only `export` and `retrain`
+get a run on a market with a strong edge, since they need one that is accepted.
 """
 
 import argparse
 import os
+import shutil
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -36,10 +38,14 @@ COMMANDS = {
     "--help": "",
     "data import": "{0}/files --out {0}/candles",
     "data check": "{0}/candles",
+    "data import-funding": "{0}/rates.csv --out {0}/funding",
+    "data check-funding": "{0}/funding",
     "run": "{0}/job.toml --out {0}/run",
     **dict.fromkeys(("status", "confirm", "gate", "pbo", "backtest", "report"), "{0}/run"),
     "combine": "{0}/run {0}/rule.toml --out {0}/portfolio",
     "logbook": "",
+    "controls": "{0}/job.toml --out {0}/controls --repeats 1",
+    **dict.fromkeys(("export", "retrain"), "{0}/accepted"),
 }
 
 
@@ -56,10 +62,27 @@ def write_job(folder: Path, bars: int, coins: int, trials: int) -> None:
     (folder / "job.toml").write_text(CONFIG.format(trials=trials, steps=10_000 // coins))
     (folder / "rule.toml").write_text(RULE)
     (folder / "mine.py").write_text(RULES)
+    paid = pd.date_range("2020-01-01", periods=bars, freq="1h", tz="UTC")
+    rates = [{"time": paid, "symbol": f"C{coin}USDT", "rate": 0.00001} for coin in range(coins)]
+    pd.concat(map(pd.DataFrame, rates)).to_csv(folder / "rates.csv", index=False)
+
+
+def write_accepted_runs(folder: Path, bars: int, coins: int, trials: int) -> None:
+    """One for the commands and a copy for the functions, with newer candles to retrain on."""
+    import coinassay
+    from coinassay.data import write_candles
+
+    candles = coinassay.generate_market("drift", bars=bars * 3 // 2, coins=coins, strength=3)
+    write_candles(candles[: bars * 4 // 3], folder / "edge")
+    config = coinassay.load_config(folder / "job.toml", [f"data.path='{folder / 'edge'}'"])
+    assert coinassay.run(config, folder / "accepted").verdict.accepted
+    shutil.copytree(folder / "accepted", folder / "also accepted")
+    write_candles(candles, folder / "edge")
 
 
 def time_functions(folder: Path) -> dict[str, float]:
-    from coinassay import data, pbo
+    from coinassay import controls, data, export, pbo, retrain
+    from coinassay.importing.funding import read_funding
     from coinassay.runs import Run
     from coinassay.workflows import backtest, combine, confirm, gate, logbook, report, run, status
 
@@ -68,6 +91,8 @@ def time_functions(folder: Path) -> dict[str, float]:
     calls = {
         "data import": lambda: data.import_files([folder / "files"], folder / "imported"),
         "data check": lambda: data.health(data.load_candles(folder / "candles")),
+        "data import-funding": lambda: data.import_funding([folder / "rates.csv"], folder / "paid"),
+        "data check-funding": lambda: read_funding([folder / "paid"]),
         "run": lambda: run.run(folder / "job.toml", again),
         "status": lambda: status.status(again),
         "confirm": lambda: confirm.confirm(again),
@@ -77,6 +102,9 @@ def time_functions(folder: Path) -> dict[str, float]:
         "report": lambda: report.report(again),
         "combine": lambda: combine.combine([again, folder / "rule.toml"], folder / "both"),
         "logbook": logbook.read_logbook,
+        "controls": lambda: controls(folder / "job.toml", folder / "more controls", repeats=1),
+        "export": lambda: export(folder / "also accepted"),
+        "retrain": lambda: retrain(folder / "also accepted"),
     }
     seconds = {}
     for name, call in calls.items():
@@ -91,6 +119,7 @@ def time_size(folder: Path, size: str) -> dict[str, str]:
     # In another process, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         pool.submit(write_job, folder, *SIZES[size]).result()
+        pool.submit(write_accepted_runs, folder, *SIZES[size]).result()
         usages = {}
         for name, arguments in COMMANDS.items():
             words = [word.format(folder) for word in f"{name} {arguments}".split()]
