@@ -13,13 +13,15 @@ import pytest
 from safetensors.numpy import save_file
 
 from coinassay.agents import Trained, train
-from coinassay.agents.rules import AUDITS
+from coinassay.agents.rules import AUDITS, Rule
 from coinassay.config import parse_config
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
 from coinassay.errors import InputError
+from coinassay.search import driver
 from coinassay.search.study import prepare
 from coinassay.search.tasks import Audit
+from coinassay.search.workers import completed
 from tests.markets import candles_by_hand
 from tests.small_run import InProcess, run_here
 
@@ -395,3 +397,14 @@ def test_each_part_of_the_thorough_check_is_made_once(project, windows):
     workers = InProcess()
     run_here(parse_config(settings, folder=project), project / "run", workers)
     assert [task.part for task in workers.tasks if isinstance(task, Audit)] == list(AUDITS)
+
+
+def test_the_reason_for_a_refusal_does_not_depend_on_which_check_ends_first(project, monkeypatch):
+    def refuse(rule, market, rows, part):
+        raise InputError(f"Refused by {part}.")
+
+    monkeypatch.setattr(Rule, "audit", refuse)
+    monkeypatch.setattr(driver, "completed", lambda *given: reversed(list(completed(*given))))
+    settings = config(project, "def mine(candles): return trend(candles['close'])")
+    with pytest.raises(InputError, match=f"Refused by {AUDITS[0]}"):
+        run_here(settings, project / "run")

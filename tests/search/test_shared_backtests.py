@@ -3,6 +3,7 @@ from unittest.mock import patch
 import pandas as pd
 import pytest
 
+from coinassay.agents import train
 from coinassay.config import parse_config
 from coinassay.data import write_candles
 from coinassay.data.generated import generate_market
@@ -53,3 +54,32 @@ def test_further_seeds_are_traded_only_if_they_change_the_estimator(
         run = run_here(config, tmp_path / "run")
     assert len(run.manifest.splits) == 3
     assert (traded.call_count, run.summary.members) == (backtests, members)
+
+
+SEEDED = """
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+class Projection(BaseEstimator):
+    def __init__(self, random_state=None):
+        self.random_state = random_state
+    def fit(self, inputs, labels):
+        self.fitted_with_ = self.random_state
+        return self
+    def transform(self, inputs):
+        return inputs * np.random.default_rng(self.random_state).normal()
+
+model = make_pipeline(Projection(), Ridge())
+"""
+
+
+def test_only_a_linear_model_loses_its_seed_once_fitted(tmp_path):
+    (tmp_path / "mine.py").write_text(SEEDED)
+    settings = {name: SETTINGS[name] for name in ("data", "features")}
+    settings["strategy"] = {"path": "mine.py", "estimator": "model"}
+    recipe = parse_config(settings, folder=tmp_path).recipe({})
+    market = recipe.build_market(generate_market("drift", bars=600, coins=2))
+    projection, ridge = train(market, [range(50, 600)], recipe, seed=7).model
+    assert (projection.fitted_with_, projection.random_state, ridge.random_state) == (7, 7, 0)

@@ -36,12 +36,13 @@ def test_nothing_is_said_when_the_warm_up_lies_before_the_training_period(tmp_pa
     assert "warm up" not in caplog.text
 
 
-def test_late_orders_fill_on_the_finest_candles_of_a_folder_with_several_timeframes(tmp_path):
+def test_late_orders_fill_on_the_finest_candles_that_span_the_period(tmp_path):
     hourly = walks(24 * 400, coins=1)
     write_candles(hourly, tmp_path / "candles/hours")
     write_candles(
         load_candles(tmp_path / "candles/hours", timeframe="1d"), tmp_path / "candles/days"
     )
+    write_candles(walks(500, coins=1, bar="5min"), tmp_path / "candles/a few minutes")
     (tmp_path / "mine.py").write_text("def hold(candles):\n    return candles['close'] * 0 + 1")
     settings = {
         "data": {"path": "candles", "timeframe": "1d"},

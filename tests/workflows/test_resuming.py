@@ -2,6 +2,7 @@ import errno
 import json
 import shutil
 from itertools import count
+from unittest.mock import Mock, patch
 
 import optuna
 import pandas as pd
@@ -92,6 +93,20 @@ def test_a_full_disk_loses_only_the_fit_being_written(finished, tmp_path, monkey
     run_here(finished.config, tmp_path, workers)
     assert len(workers.tasks) == 9 + 4 + 3 - 4
     assert results(tmp_path) == results(finished.path)
+
+
+@pytest.mark.parametrize("writer", ["_write_tables", "input_hashes", "record_probe"])
+def test_a_failure_in_the_background_does_not_use_up_the_test_period(tmp_path, writer):
+    failing = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+    if writer == "record_probe":
+        failing = Mock(return_value=Mock(save=failing))
+    with (
+        patch(f"coinassay.search.conclusion.{writer}", failing),
+        patch("coinassay.search.conclusion.trade_test_period") as opening,
+        pytest.raises(CoinassayError, match="No space left"),
+    ):
+        run_here(small_config(tmp_path, "search.trials=1", "search.seeds=0"), tmp_path / "run")
+    opening.assert_not_called()
 
 
 @pytest.mark.parametrize("sampler", ["random", "tpe"])

@@ -53,8 +53,7 @@ class Estimator(Trained):
             if seeds:
                 model.set_params(**dict.fromkeys(seeds, seed % 2**32))
             model.fit(inputs, labels - labels.mean() * options.detrend)
-            if seeds:  # so that fits which their seeds did not change are stored alike
-                model.set_params(**dict.fromkeys(seeds, 0))
+            _forget_spent_seeds(model, seeds)
         with blame(f"Storing {strategy.name} without a pickle"):
             return cls(recipe, scaler, dump_estimator(model))
 
@@ -168,6 +167,17 @@ def _unset_seeds(model: Any) -> list[str]:
     parameters = model.get_params() if hasattr(model, "get_params") else {}
     unset = (name for name, value in parameters.items() if value is None)
     return [name for name in unset if name.rpartition("__")[2] == "random_state"]
+
+
+def _forget_spent_seeds(model: Any, seeds: Sequence[str]) -> None:
+    """So that linear models which their seeds did not change are stored, and traded, as one.
+
+    Once fitted they predict from their coefficients alone. Any other may still use its seed.
+    """
+    for name in seeds:
+        owner = model.get_params().get(name.rpartition("__")[0], model)
+        if type(owner).__module__.startswith("sklearn.linear_model."):
+            owner.random_state = 0
 
 
 def samples(

@@ -34,7 +34,7 @@ class Bars:
     adjusted: bool = False  # the close is adjusted for dividends and the other prices are not
     volume_unit: VolumeUnit | None = "base"  # None where nothing says; it is then taken for base
     perpetual: bool = False  # the source says that these are perpetual futures
-    finer: "Bars | None" = None  # all the shortest bars that these were resampled from, if any
+    finer: "Bars | None" = None  # shorter bars of the same period, if these were resampled
 
     @classmethod
     def of_ohlcv(cls, times: np.ndarray, ohlcv: np.ndarray, source: str, **notes: Any) -> "Bars":

@@ -25,6 +25,7 @@ from coinassay.importing.volumes import with_volume_units
 from coinassay.tables import Columns
 
 _SHOWN_NOTES = 10
+_NEARLY_ALL = 0.95
 # Kept beside the candles of futures, and shaped like them.
 _NOT_CANDLES = re.compile(
     r"(?i)[-_](mark|funding_?rate|premium_?index)\b|\d[mhd]-index\.|^leverage_tiers"
@@ -223,8 +224,17 @@ def _assemble(parts: list[Bars], target: np.timedelta64 | None) -> Bars:
             bars = merge([bars, new])
     if not bars:
         raise InputError(f"{bars.source} is too short for one {timeframe_name(target)} bar.")
-    finest = by_timeframe[-1]
-    return bars if bar_length(finest.times) in (None, target) else replace(bars, finer=finest)
+    return replace(bars, finer=_finest(by_timeframe, bars, target))
+
+
+def _finest(by_timeframe: list[Bars], whole: Bars, target: np.timedelta64) -> Bars | None:
+    """The shortest bars below the target that span nearly all of the `whole`."""
+    needed = _NEARLY_ALL * (whole.times[-1] - whole.times[0])
+    for bars in reversed(by_timeframe):
+        is_finer = bar_length(bars.times) not in (None, target)
+        if is_finer and bars.times[-1] - bars.times[0] >= needed:
+            return bars
+    return None
 
 
 def _by_timeframe(parts: list[Bars], target: np.timedelta64 | None) -> list[list[Bars]]:

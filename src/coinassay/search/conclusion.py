@@ -16,7 +16,7 @@ from coinassay.config.search import choices_of
 from coinassay.envs import Market
 from coinassay.logbook import Attempt
 from coinassay.pbo.returns import Calendar, position_mean
-from coinassay.runs import Activity, Fit, FitKey, Run, SeedNoise, Summary, trial_name
+from coinassay.runs import Activity, Fit, FitKey, Manifest, Run, SeedNoise, Summary, trial_name
 from coinassay.runs.attempts import attempt_of, logbook_of, save_attempt
 from coinassay.runs.attribution import Attribution
 from coinassay.runs.backtests import buy_and_hold_returns
@@ -184,23 +184,28 @@ def conclude(run: Run, study: Study, validation: Validation, members: Sequence[T
         write_table(draft / VALIDATION, validation.judged.assign(buy_and_hold=holding))
 
         attempt, logbook = _attempt(run, study, validation), logbook_of(run)
+        tables.result()
+        manifest = _completed_manifest(run, validation, members, hashes.result())
+        write_json(draft / MANIFEST, manifest)
         history, facts = logbook.record(attempt), attempt.facts
         save_attempt(attempt, draft / ATTEMPT)
         findings = findings.with_evidence(with_shipped(findings.evidence, summary, history))
         if findings.opens_test or logbook.has_opened(facts.key):
+            saved_probe.result()  # a failure must not use up the look at the test period
             tested = trade_test_period(run, findings, summary, agent, market, facts, logbook)
             findings, summary = tested
         else:
             summary = with_data_notes(run, summary, training.candles)
-        tables.result()
         saved_probe.result()
-
-    precisions = tuple(sorted({members[0].precision, *validation.trials.precision} - {""}))
-    known = {"precisions": precisions, "input_hashes": hashes.result()}
-    manifest = run.manifest.model_copy(update=known)
-    write_json(draft / MANIFEST, manifest)
     publish_verdict(run, findings, summary, facts, logbook)
     return Run(run.path, manifest)
+
+
+def _completed_manifest(
+    run: Run, validation: Validation, members: Sequence[Trained], hashes: dict[str, str]
+) -> Manifest:
+    precisions = tuple(sorted({members[0].precision, *validation.trials.precision} - {""}))
+    return run.manifest.model_copy(update={"precisions": precisions, "input_hashes": hashes})
 
 
 def _write_tables(

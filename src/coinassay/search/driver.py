@@ -172,9 +172,12 @@ class Search:
         return False
 
     def _execute(self, tasks: Iterable[Audit | Refit | Validate]) -> None:
+        refusals = {}
         for task, result in completed(self._workers, tasks):
             if isinstance(task, Audit):
                 self._audited += 1
+                if result:
+                    refusals[AUDITS.index(task.part), str(result)] = result
             elif isinstance(task, Refit):
                 agent = self._refitted[task.trial, task.repeat] = received(task, result)
                 if task.recipe.fitted:
@@ -185,6 +188,8 @@ class Search:
                 replace(result, basis=self._run.manifest.basis).save(task.key.path(self._run.path))
                 self._note(task.key, result)
             self._report()
+        if refusals:
+            raise refusals[min(refusals)]
 
     def _folder(self, task: Refit) -> Path:
         return self._run.path / FITS / trial_name(task.trial) / f"agent_{task.repeat}"

@@ -54,7 +54,7 @@ def checked_market(
     if any(recipe.market.has_stops for recipe in recipes):
         require_wicks(candles)
     shows_prices = features.has_price_levels or any(r.market.state == "paper" for r in recipes)
-    market = with_late_inputs(market, recipes)
+    market = with_late_inputs(market, recipes)  # first, as a copy would lose the cached `frames`
     return CheckedMarket(
         market,
         features,

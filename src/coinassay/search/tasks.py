@@ -19,7 +19,7 @@ from coinassay.cv import Split
 from coinassay.envs import Ledger, Market
 from coinassay.envs.backtest import delayed
 from coinassay.envs.ledger import positions_of
-from coinassay.errors import CoinassayError, DivergedError
+from coinassay.errors import CoinassayError, DivergedError, InputError
 from coinassay.lookahead.isolation import isolated
 from coinassay.lookahead.state import forget_earlier_calls
 from coinassay.metrics import sharpe
@@ -178,12 +178,17 @@ class Audit:
     def __str__(self) -> str:
         return "the check for look-ahead"
 
-    def __call__(self, prepared: PreparedMarket) -> None:
+    def __call__(self, prepared: PreparedMarket) -> InputError | None:
+        """Why it is refused, if it is. The driver picks among the parts' reasons, not a race."""
         rule = restore(self.contents.__getitem__)
         assert isinstance(rule, Rule)
         market = prepared.market if self.member is None else prepared.market.parts[self.member]
-        with _named_failures(self), _isolated(rule.recipe):
-            rule.audit(market, self.rows, self.part)
+        try:
+            with _named_failures(self), _isolated(rule.recipe):
+                rule.audit(market, self.rows, self.part)
+        except InputError as refusal:
+            return refusal
+        return None
 
 
 def fit_seed(run_seed: int, key: tuple[int, ...]) -> int:

@@ -83,7 +83,7 @@ def mean_test(returns: Floats, *, cross_trained: bool = False) -> MeanTest:
 
 def mean_tests(returns: Floats, *, cross_trained: bool = False) -> list[MeanTest]:
     """`mean_test` for each column of a (T, H) matrix."""
-    width = max(1, BLOCK_CELLS // len(returns))
+    width = max(1, BLOCK_CELLS // max(len(returns), 1))
     blocks = (returns[:, start : start + width] for start in range(0, returns.shape[1], width))
     return [test for block in blocks for test in _tests_of(block, cross_trained)]
 
