@@ -17,11 +17,11 @@ def test_by_hand():
 def test_it_agrees_with_pandas(bars):
     rng = np.random.default_rng(bars)
     table = np.where(rng.random((50, 4)) < 0.3, np.nan, rng.normal(size=(50, 4)))
-    frame, fewest = pd.DataFrame(table), min(bars, 2)
+    frame = pd.DataFrame(table)
     np.testing.assert_allclose(trailing_sum(table, bars), frame.rolling(bars, 0).sum(), atol=1e-12)
     np.testing.assert_array_equal(trailing_min(table, bars), frame.rolling(bars, 1).min())
-    means = trailing_mean(np.asfortranarray(table), bars, fewest)
-    np.testing.assert_allclose(means, frame.rolling(bars, fewest).mean(), atol=1e-12)
+    means = trailing_mean(np.asfortranarray(table), bars)
+    np.testing.assert_allclose(means, frame.rolling(bars, 1).mean(), atol=1e-12)
 
 
 def test_a_huge_value_leaves_no_trace():

@@ -1,6 +1,6 @@
 """Sums, means and minima over each row and those before it, for all of a table's columns at once.
 
-pandas' `rolling` takes one column at a time, which is five times as slow. As there, a value that is
+pandas' `rolling` takes one column at a time, which is slow on hundreds. As there, a value that is
 not finite is left out, and the first rows have shorter windows.
 """
 
@@ -18,10 +18,10 @@ def trailing_count(table: np.ndarray, bars: int) -> np.ndarray:
     return trailing_sum(np.isfinite(table), bars)
 
 
-def trailing_mean(table: np.ndarray, bars: int, fewest: int = 1) -> np.ndarray:
-    """NaN where the window has fewer values than `fewest`."""
+def trailing_mean(table: np.ndarray, bars: int) -> np.ndarray:
+    """NaN where the window has no value."""
     counts = trailing_count(table, bars)
-    return trailing_sum(table, bars) / np.where(counts >= fewest, counts, np.nan)
+    return trailing_sum(table, bars) / np.where(counts > 0, counts, np.nan)
 
 
 def trailing_min(table: np.ndarray, bars: int) -> np.ndarray:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from coinassay.compiling import inlined
-from coinassay.trailing import trailing_mean
 
 # A coin gets a full stake if its volatility is at most this share of the coins' mean. No stake may
 # pass `max_weight`, so only those below a full one can differ.
@@ -19,7 +19,7 @@ FEWEST_RETURNS = 10
 def trailing_volatility(close: np.ndarray, bars: int) -> np.ndarray:
     """The mean size of each coin's last returns; NaN until there are enough that moved."""
     sizes = np.abs(np.diff(np.log(np.where(close > 0, close, np.nan)), axis=0, prepend=np.nan))
-    mean = trailing_mean(sizes, bars, FEWEST_RETURNS)
+    mean = pd.DataFrame(sizes, copy=False).rolling(bars, FEWEST_RETURNS).mean().to_numpy()
     return np.where(mean > 0, mean, np.nan).astype(np.float32)
 
 
