@@ -29,7 +29,8 @@ def _counts_value(bars: Bars, counted: np.ndarray, quote: str | None) -> bool:
     sample = np.flatnonzero(counted)[:: 1 + len(bars) // 2000]
     close, volume = bars.close[sample], bars.volume[sample]
     daily = close * volume * (_DAY / (bar_length(bars.times) or _DAY))
-    if np.quantile(daily, 0.9) > IMPOSSIBLE_DAILY_VALUE * _PER_DOLLAR.get(quote or "", 1):
+    impossible = IMPOSSIBLE_DAILY_VALUE * _PER_DOLLAR.get(quote or "", 1)
+    if daily.max() > impossible and np.quantile(daily, 0.9) > impossible:  # the first is quick
         return True
     # Exchanges sell fractions of any coin that costs much, while dollars are rounded.
     # A volume written 12.14K ends in zero whatever it counts.

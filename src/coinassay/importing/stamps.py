@@ -67,7 +67,9 @@ def on_one_grid(bars: Bars, zone: tzinfo | None) -> np.ndarray:
     if step >= _DAY - _HOUR:  # days, perhaps of 23 or 25 hours, or weeks
         step = _DAY
     phase = times - floor_time(times, step)
-    if zone is not None and phase.any() and (winter := _in_winter(times, step, zone)) is not None:
+    if not phase.any():
+        return times
+    if zone is not None and (winter := _in_winter(times, step, zone)) is not None:
         return winter
     phases = np.unique(phase)
     if len(phases) != 2 or phases[1] - phases[0] not in (_HOUR, step - _HOUR):
