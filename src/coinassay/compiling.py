@@ -1,4 +1,4 @@
-"""Two additions to numba: a disk cache that is safe across files, and a hint to fetch memory."""
+"""Additions to numba: a disk cache that is safe across files, and hints about memory."""
 
 import hashlib
 import sys
