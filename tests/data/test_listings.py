@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from coinassay.data import listings
-from tests.markets import candles_by_hand
+from tests.markets import candles_by_hand, featureless
 
 
 def halting_candles():
@@ -28,18 +28,8 @@ def test_the_size_of_the_blocks_changes_nothing(monkeypatch, cells):
     assert_same(halting_candles().listings, whole)
 
 
-@pytest.mark.parametrize(
-    "part_of",
-    [
-        lambda candles: candles[:50],
-        lambda candles: candles[30:],
-        lambda candles: candles[::2],
-        lambda candles: candles[np.arange(40, 90)],
-        lambda candles: candles.of([2, 1]),
-    ],
-)
-def test_a_part_has_the_listings_that_it_would_have_alone(part_of):
-    candles = halting_candles()
-    assert candles.listings.trades.any()
-    part = part_of(candles)
-    assert_same(part.listings, replace(part).listings)
+@pytest.mark.parametrize(("stop", "coins"), [(15, 2), (120, 3)])
+def test_an_earlier_market_has_the_listings_that_its_candles_would_have_alone(stop, coins):
+    candles = featureless(halting_candles()).until(stop).candles
+    assert candles.listings.trades.shape == (stop, coins)
+    assert_same(candles.listings, replace(candles).listings)

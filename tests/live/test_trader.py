@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from unittest.mock import Mock
 
@@ -129,7 +129,7 @@ def test_stale_short_or_missing_candles_give_no_orders(trader, candles):
     now, cash = candles.times[ROW], Portfolio(1000)
     trader.orders(candles[ROW - 291 : ROW], cash, now=now + timedelta(seconds=299))
     gappy = candles[:ROW]
-    gappy = type(gappy)(**vars(gappy) | {"traded": gappy.traded.copy()})
+    gappy = replace(gappy, traded=gappy.traded.copy())
     gappy.traded[-1, 1] = False
     for given, time, message in (
         (candles[:ROW], now + timedelta(seconds=300), "last candle closed"),

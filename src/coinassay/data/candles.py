@@ -63,27 +63,16 @@ class Candles:
         return len(self.times)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Candles":
-        part = replace(self, times=self.times[rows], **self._each(lambda array: array[rows]))
-        # A coin's life is counted from the first row, so a part that starts later has its own.
-        if isinstance(rows, slice) and rows.start in (None, 0) and rows.step in (None, 1):
-            self._pass_listings(part, lambda array: array[rows])
-        return part
+        return replace(self, times=self.times[rows], **self._each(lambda array: array[rows]))
 
     def of(self, coins: Sequence[int] | np.ndarray) -> "Candles":
         """The candles of these columns alone."""
-        part = replace(
+        return replace(
             self,
             symbols=tuple(self.symbols[coin] for coin in coins),
             volume_units=self.volume_units and tuple(self.volume_units[coin] for coin in coins),
             **self._each(lambda array: array.take(coins, axis=1)),
         )
-        self._pass_listings(part, lambda array: array.take(coins, axis=1))
-        return part
-
-    def _pass_listings(self, part: "Candles", change: Callable[[np.ndarray], np.ndarray]) -> None:
-        """If they are known, `part` need not work them out again."""
-        if known := vars(self).get("listings"):
-            vars(part)["listings"] = Listings(change(known.trades), change(known.first_bars))
 
     def each_coin(self) -> Iterator[Coin]:
         """Each column alone. They are taken in blocks, since one at a time would miss the cache."""

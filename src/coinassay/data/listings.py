@@ -36,6 +36,10 @@ class Listings:
         listed_before = previous(np.logical_or.accumulate(trades), False)
         return cls(trades, trades & (breaks | ~listed_before))
 
+    def until(self, stop: int, coins: np.ndarray) -> "Listings":
+        """Those of these coins' bars before row `stop`."""
+        return Listings(*(each[:stop].take(coins, 1) for each in (self.trades, self.first_bars)))
+
     def alive(self, silence_bars: int) -> np.ndarray:
         """Whether, at a bar's close, the coin has traded within the last `silence_bars`."""
         return (self._silent_bars >= 0) & (self._silent_bars < silence_bars)

@@ -82,7 +82,11 @@ class Market:
 
     def until(self, stop: int) -> "Market":
         """The market as it was before row `stop`, without the coins that had yet to list."""
-        return self[:stop].of(np.flatnonzero(self.close[stop - 1]))
+        coins = np.flatnonzero(self.close[stop - 1])
+        market = self[:stop].of(coins)
+        # Or every worker would work them out again.
+        vars(market.candles)["listings"] = self.candles.listings.until(stop, coins)
+        return market
 
     def with_features(self, names: Sequence[str]) -> "Market":
         """The market with these of its features, in this order."""
