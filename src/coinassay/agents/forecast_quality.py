@@ -44,14 +44,6 @@ class ForecastQuality(BaseModel):
             decay=[(round(bars), coefficient) for bars, coefficient in decay.tolist()],
         )
 
-    def __str__(self) -> str:
-        return (
-            f"its forecast has a rank correlation of {self.information_coefficient:z.3f} with the "
-            f"return over the next {self.horizon_bars:,} bar{'s' * (self.horizon_bars > 1)}, and "
-            f"the top fifth of forecasts earn {self.quantile_spread:+z.2%} more than the bottom "
-            "fifth, before costs"
-        )
-
 
 def measure_forecast(
     predict: Callable[[np.ndarray], np.ndarray],

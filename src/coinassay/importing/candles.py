@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -23,9 +22,10 @@ from coinassay.importing.mending import mend
 from coinassay.importing.open_interest import is_open_interest, with_open_interest
 from coinassay.importing.volumes import with_volume_units
 from coinassay.tables import Columns
+from coinassay.threads import THREADS, background, in_threads
 
 _SHOWN_NOTES = 10
-_NEARLY_ALL = 0.95
+_NEARLY_ALL = 0.95  # of the period, which finer bars must span for late orders to fill on them
 # Kept beside the candles of futures, and shaped like them.
 _NOT_CANDLES = re.compile(
     r"(?i)[-_](mark|funding_?rate|premium_?index)\b|\d[mhd]-index\.|^leverage_tiers"
@@ -78,8 +78,7 @@ def _write(folder: Path, coins: Mapping[str, Bars], changed: list[str]) -> None:
             return error
         return None
 
-    with ThreadPoolExecutor(4) as threads:
-        errors = dict(zip(changed, threads.map(save, changed), strict=True))
+    errors = dict(zip(changed, in_threads(save, changed, threads=4), strict=True))
     if failed := [name for name in changed if errors[name]]:
         done = some_of([name for name in coins if name not in failed]) or "nothing"
         raise CoinassayError(
@@ -120,7 +119,7 @@ def read_coins(
     unread = {file for file in files if len(files) > 1 and _stores_another_coin(file, wanted)}
     files = [file for file in files if file not in unread and not is_open_interest(file)]
     read = partial(read_candle_file, columns=columns, timezone=timezone)
-    with ThreadPoolExecutor(2) as threads:
+    with background(THREADS) as threads:
         parts, others = _sound_parts(
             zip(files, threads.map(read, files), strict=True), wanted, rename
         )

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from coinassay.lookahead.trace import Frames, Trace
+from coinassay.lookahead.trace import Frames, Trace, true_cells
 
 LONG_GLIMPSE = 24  # bars
 
@@ -35,7 +35,7 @@ class _Changes(NamedTuple):
     def of(cls, trace: Trace, rows: range) -> Self:
         now = trace.values[rows.start : rows.stop]
         before = trace.values[rows.start - 1 : rows.stop - 1]
-        row, coin = _cells((now > before) | (now < before))
+        row, coin = true_cells((now > before) | (now < before))
         steps = now[row, coin] - before[row, coin]
         return cls(rows.start + row, coin, steps, trace.frames["close"].to_numpy())
 
@@ -128,13 +128,8 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 def _in_outages(trace: Trace, rows: range, horizon: int) -> list[Probe]:
     """The last bars of gaps in the trading, which are often filled from the bar after."""
     volume = trace.frames["volume"].to_numpy()[rows.start : rows.stop + 1]
-    cells = _cells((volume[:-1] == 0) & (volume[1:] > 0))
+    cells = true_cells((volume[:-1] == 0) & (volume[1:] > 0))
     return [Probe(rows.start + int(row), int(coin), horizon) for row, coin in np.transpose(cells)]
-
-
-def _cells(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and coins of `np.nonzero`, which is slow on a table."""
-    return np.divmod(np.flatnonzero(mask), mask.shape[1])
 
 
 def with_other_futures(frames: Frames, probes: Sequence[Probe]) -> Frames:

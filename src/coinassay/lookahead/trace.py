@@ -64,7 +64,7 @@ class Trace:
         """Where two results differ by more than rounding."""
         differ = values != expected
         if differ.any():  # most cells are equal, and this is much faster on the few that are left
-            cells = np.unravel_index(np.flatnonzero(differ), differ.shape)
+            cells = true_cells(differ)
             differ[cells] = ~np.isclose(
                 values[cells], expected[cells], rtol=1e-6, atol=self.tolerance, equal_nan=True
             )
@@ -77,6 +77,11 @@ class Trace:
         """Such as "its weight in BTCUSDT on the bar of 2020-01-01 00:00 is 0.5"."""
         symbol, value = self.symbols[coin], self.values[row, coin]
         return f"its {self.noun} {symbol} on the bar of {self.time(row)} is {value:.6g}"
+
+
+def true_cells(mask: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The same as `np.nonzero`, which is slow on a table."""
+    return np.unravel_index(np.flatnonzero(mask), mask.shape)
 
 
 def _robust_deviation(values: np.ndarray) -> float:

@@ -132,28 +132,23 @@ def calendar_matrix(returns: SplitReturns, times: Sequence[pd.Index | ArrayLike]
 
     `times` holds, for each split, the time (or row number) of each of its returns.
     """
-    return Calendar(times).matrix(returns)
+    calendar = Calendar(times)
+    columns = {trial: calendar.column(trial, splits) for trial, splits in returns.items()}
+    return pd.DataFrame(columns, index=calendar.index.rename("timestamp"))
 
 
 class Calendar:
-    """`calendar_matrix`, for many sets of returns with the same `times`."""
+    """The columns of `calendar_matrix`, one at a time."""
 
     def __init__(self, times: Sequence[pd.Index | ArrayLike]) -> None:
         first, *others = (pd.Index(split) for split in times)
-        self._rows, self._index = pd.factorize(first.append(others), sort=True)
+        self._rows, self.index = pd.factorize(first.append(others), sort=True)
         self._splits_per_row = np.bincount(self._rows)
         self._sizes = list(map(np.size, times))
 
-    def matrix(self, returns: SplitReturns) -> pd.DataFrame:
-        columns = {}
-        for trial, splits in returns.items():
-            if list(map(np.size, splits)) != self._sizes:
-                raise InputError(f"Trial {trial} needs one return for each time of each split.")
-            columns[trial] = self.mean(splits)
-        return pd.DataFrame(columns, index=self._index.rename("timestamp"))
-
-    def mean(self, splits: Sequence[ArrayLike]) -> Floats:
-        """One column."""
+    def column(self, trial: str, splits: Sequence[ArrayLike]) -> Floats:
+        if list(map(np.size, splits)) != self._sizes:
+            raise InputError(f"Trial {trial} needs one return for each time of each split.")
         return np.bincount(self._rows, np.concatenate(splits)) / self._splits_per_row
 
 

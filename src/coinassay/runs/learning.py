@@ -27,9 +27,3 @@ class Untrained(BaseModel):
             return None
         figures = {name: [getattr(fit, name) for fit in fits] for name in cls.model_fields}
         return cls(**{name: float(np.mean(values)) for name, values in figures.items()})
-
-    def __str__(self) -> str:
-        return (
-            f"training took the information ratio from {self.ratio:z.2f}, for the untrained linear "
-            f"rule, to {self.trained_ratio:z.2f}"
-        )

@@ -85,7 +85,7 @@ def gather(run: Run) -> Validation:
         activity = dict.fromkeys(Activity.model_fields, np.nan)
         if not error:
             for series, table in by_time.items():
-                table[len(trading)] = calendar.mean([getattr(fit, series) for fit in fits])
+                table[len(trading)] = calendar.column(name, [getattr(fit, series) for fit in fits])
             if manifest.fitted:
                 by_position[name] = position_mean([fit.returns for fit in fits])
             trading[name] = trading_of(manifest, fits)

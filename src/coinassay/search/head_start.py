@@ -13,7 +13,7 @@ from coinassay.envs import Market
 from coinassay.search.pool import Pool
 from coinassay.search.worker_terms import Task
 
-# A worker takes 2 to 4 s to load scikit-learn, and two workers save only half of what is left.
+# A worker takes seconds to load scikit-learn, and two workers save only half of what is left.
 HEAD_START_SECONDS = 8.0
 
 

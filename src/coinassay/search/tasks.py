@@ -64,9 +64,14 @@ class Validate:
                 raise DivergedError("Its validation returns are not finite.")
         except DivergedError as error:
             return Fit(seconds=time.perf_counter() - start, error=str(error) or "It diverged.")
-        seconds = time.perf_counter() - start
-        fit = replace(fit, precision=agent.precision, curve=curve)
-        return replace(fit, untrained=untrained, forecast=forecast, seconds=seconds)
+        return replace(
+            fit,
+            precision=agent.precision,
+            curve=curve,
+            untrained=untrained,
+            forecast=forecast,
+            seconds=time.perf_counter() - start,
+        )
 
     def _validated(self, agent: Trained, split: PreparedSplit) -> Fit:
         """Fits that end as the same agent share one backtest."""
